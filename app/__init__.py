@@ -1,0 +1,1 @@
+"""The gateway. It never imports torch or transformers."""

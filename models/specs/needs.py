@@ -1,0 +1,71 @@
+"""Slow, reusable artifacts that work may need, each described by all that decides its content."""
+
+import hashlib
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, PositiveFloat
+
+from factpatch.models.specs.audits import DetectorKind
+from factpatch.models.specs.base import Spec, Text
+from factpatch.models.specs.options import Layers, LearnedMethod, Seed
+
+
+class BaseNeed(Spec):
+    per_revision: ClassVar[bool] = False
+    """Whether the artifact describes one revision. The others describe the base weights."""
+
+    @property
+    def key(self) -> str:
+        """Names the artifact among those of one base, or of one revision."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class SamplesNeed(BaseNeed):
+    """Text that the model writes itself."""
+
+    kind: Literal["samples"] = "samples"
+    form: Literal["plain", "chat"] = "plain"
+
+
+class StatisticsNeed(BaseNeed):
+    """The second moment of each layer's keys on ordinary text."""
+
+    kind: Literal["statistics"] = "statistics"
+    layers: Layers
+    corpus: Text | None = None
+
+
+class CalibrationNeed(BaseNeed):
+    """Layers and scales for a model that has no preset."""
+
+    kind: Literal["calibration"] = "calibration"
+
+
+class DetectorNeed(BaseNeed):
+    kind: Literal["detector"] = "detector"
+    detector: DetectorKind = "deed"
+
+
+class ControlsNeed(BaseNeed):
+    """How a detector scores unedited facts on the audited revision."""
+
+    per_revision: ClassVar[bool] = True
+    kind: Literal["controls"] = "controls"
+    detector: str
+    """The detector's digest."""
+
+
+class HypernetworkNeed(BaseNeed):
+    kind: Literal["hypernetwork"] = "hypernetwork"
+    method: LearnedMethod
+    dataset: Text | None = None
+    """The id of a dataset of facts to train on. By default, the probe set."""
+    minutes: Annotated[PositiveFloat, Field(le=7 * 24 * 60)] = 10
+    """The time budget for training."""
+    seed: Seed = 0
+
+
+Need = Annotated[
+    SamplesNeed | StatisticsNeed | CalibrationNeed | DetectorNeed | ControlsNeed | HypernetworkNeed,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,77 @@
+"""Each editor's options. A field left at None comes from the model's preset or calibration."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from factpatch.models.specs.base import Spec, Text
+
+Steps = Annotated[int, Field(ge=1, le=10_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Layers = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))]
+Method = Literal["auto", "rome", "memit", "mend", "malmen", "unke"]
+LearnedMethod = Literal["mend", "malmen"]
+
+
+class Options(Spec):
+    """What every editor takes. An editor of your own extends it."""
+
+    profile: Literal["default", "published"] = "default"
+    """`published` runs the method as its paper does, with no retries or additions."""
+    seed: Seed = 0
+    corpus: Text | None = None
+    """The id of a text dataset that stands for ordinary text. By default the model samples its own."""
+
+
+class SearchOptions(Options):
+    """The search for the vector δ that makes the model say the target."""
+
+    steps: Steps | None = None
+    learning_rate: PositiveFloat | None = None
+    clamp: PositiveFloat | None = None
+    """δ stays within this multiple of the norm of the vector that it is added to."""
+    weight_decay: NonNegativeFloat | None = None
+    stop_loss: NonNegativeFloat | None = None
+    """A fact leaves the search once its target's mean negative log-likelihood is below this."""
+
+
+class SolvedOptions(SearchOptions):
+    contexts: Annotated[int, Field(ge=1, le=64)] | None = None
+    """The bare prompt, and the prompt behind this many prefixes less one."""
+    kl_weight: NonNegativeFloat | None = None
+    preservation: PositiveFloat | None = None
+    """λ: how many tokens of ordinary text weigh against each edited key."""
+
+
+class RomeOptions(SolvedOptions):
+    layer: NonNegativeInt | None = None
+
+
+class MemitOptions(SolvedOptions):
+    layers: Layers | None = None
+
+
+class UnkeOptions(SearchOptions):
+    layer: NonNegativeInt | None = None
+
+
+class HypernetworkOptions(Options):
+    hypernetwork: Text | None = None
+    """The id of a trained hypernetwork. By default the newest for these weights, or a new one."""
+
+
+class AutoOptions(Options):
+    memit: MemitOptions = MemitOptions()
+    """For short facts with a subject."""
+    unke: UnkeOptions = UnkeOptions()
+    """For passages, and for facts with no subject."""
+
+
+OPTIONS: dict[str, type[Options]] = {
+    "auto": AutoOptions,
+    "rome": RomeOptions,
+    "memit": MemitOptions,
+    "mend": HypernetworkOptions,
+    "malmen": HypernetworkOptions,
+    "unke": UnkeOptions,
+}
