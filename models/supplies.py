@@ -1,7 +1,7 @@
 """How work reaches the world outside the library: progress out, artifacts and datasets in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from factpatch.models.artifact import Artifact
@@ -19,6 +19,15 @@ class Progress(Protocol):
 
 def silent(stage: str, done: int, total: int, **metrics: float) -> None:
     """The progress of work that nobody watches."""
+
+
+def within(progress: Progress, step: int, steps: int, name: str | None = None) -> Progress:
+    """The progress of one step of a larger work, whose counts it reports in place of its own."""
+
+    def report(stage: str, done: int, total: int, **metrics: float) -> None:
+        progress(name or stage, step, steps)
+
+    return report
 
 
 class Supplies(Protocol):
@@ -54,3 +63,18 @@ class Revision:
     """Oldest first."""
     facts: Sequence[WrittenFact] = ()
     """The active facts, oldest first."""
+    draft: Patch = field(default_factory=Patch)
+    """Work in progress, on top of the patches."""
+
+    def load(self) -> LanguageModel:
+        """The model, holding this revision's weights until another is loaded."""
+        self.lm.weights.set(self.patches, self.draft)
+        return self.lm
+
+    def drafting(self, patch: Patch, facts: Sequence[WrittenFact] = ()) -> "Revision":
+        """The revision as it would be with this patch, which wrote these facts."""
+        active = {fact.identity: fact for fact in (*self.facts, *facts)}
+        return replace(self, draft=self.draft + patch, facts=list(active.values()))
+
+    def base(self) -> "Revision":
+        return Revision(self.lm, self.supplies)

@@ -6,9 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
 
 
 class Refusal(Exception):

@@ -66,6 +66,12 @@ class AutoOptions(Options):
     unke: UnkeOptions = UnkeOptions()
     """For passages, and for facts with no subject."""
 
+    def of(self, method: str) -> Options:
+        """One editor's options, with the shared ones wherever its own are at their defaults."""
+        own: Options = getattr(self, method)
+        shared = self.model_dump(include=set(Options.model_fields))
+        return own.model_copy(update=shared | own.model_dump(exclude_defaults=True))
+
 
 OPTIONS: dict[str, type[Options]] = {
     "auto": AutoOptions,

@@ -1,0 +1,80 @@
+"""The public benchmark files, as facts."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.text import find_phrase
+
+
+def _read(path: Path) -> list[dict[str, Any]]:
+    return list(json.loads(path.read_text("utf-8")))
+
+
+def counterfact(data: Path) -> list[Fact]:
+    return [
+        Fact(
+            prompt=(rewrite := record["requested_rewrite"])["prompt"].format(rewrite["subject"]),
+            subject=rewrite["subject"],
+            target=rewrite["target_new"]["str"],
+            previous=rewrite["target_true"]["str"],
+            paraphrases=record["paraphrase_prompts"],
+            neighbors=record["neighborhood_prompts"],
+        )
+        for record in _read(data / "counterfact/eval.json")
+    ]
+
+
+def counterfact_training(data: Path) -> list[Fact]:
+    return [
+        Fact(
+            prompt=record["prompt"],
+            subject=record["subject"] if find_phrase(record["prompt"], record["subject"]) else None,
+            target=record["target_new"],
+            previous=record["ground_truth"],
+            paraphrases=[record["rephrase_prompt"]],
+            neighbors=[record["locality_prompt"]],
+        )
+        for record in _read(data / "counterfact/train-flat.json")
+    ]
+
+
+def zsre(data: Path, split: str = "eval") -> list[Fact]:
+    """The counterfactual answers. Two records have none."""
+    return [
+        Fact(
+            prompt=record["src"],
+            subject=record["subject"] if find_phrase(record["src"], record["subject"]) else None,
+            target=record["alt"],
+            previous=record["answers"][0],
+            paraphrases=[record["rephrase"]],
+            neighbors=[record["loc"].removeprefix("nq question: ") + "?"],
+        )
+        for record in _read(data / f"zsre/{split}.json")
+        if record["alt"].strip()
+    ]
+
+
+def kebench(data: Path) -> list[Fact]:
+    return [
+        Fact(
+            prompt=record["first_question"],
+            target=record["new_first_answer"],
+            previous=record["old_first_answer"],
+            paraphrases=[record["paraphrased_question"]],
+        )
+        for record in _read(data / "kebench/edits.json")
+    ]
+
+
+def unkebench(data: Path) -> list[Fact]:
+    return [
+        Fact(prompt=record["question"], target=record["answer"], paraphrases=[record["para_question"]])
+        for record in _read(data / "unkebench/eval.json")
+    ]
+
+
+def bare(facts: list[Fact]) -> list[Fact]:
+    """What an editor is given: nothing that the facts are scored with."""
+    return [Fact(prompt=fact.prompt, subject=fact.subject, target=fact.target) for fact in facts]

@@ -1,0 +1,21 @@
+"""How each kind of need is met."""
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.editors.samples import build_samples
+from factpatch.models.editors.statistics import build_statistics
+from factpatch.models.specs.needs import Need, SamplesNeed, StatisticsNeed
+from factpatch.models.supplies import Checkpoints, Progress, Revision, silent
+
+
+def build(
+    need: Need, revision: Revision, progress: Progress = silent, checkpoints: Checkpoints | None = None
+) -> Artifact:
+    """`revision` is revision 0, unless the need is per revision."""
+    try:
+        match need:
+            case SamplesNeed():
+                return build_samples(need, revision, progress)
+            case StatisticsNeed():
+                return build_statistics(need, revision, progress)
+    finally:
+        revision.load()

@@ -1,0 +1,169 @@
+"""An edit from request to verdict: write the facts, prove them by generation, try the misses again, gate."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from factpatch.models.editors.registry import EDITORS, Editor
+from factpatch.models.editors.routing import route
+from factpatch.models.editors.subjects import companions
+from factpatch.models.evaluation.answers import Answer, ask
+from factpatch.models.evaluation.gates import gate_perplexity, reason, run_gates
+from factpatch.models.evaluation.side_effects import neighbor_answers, paraphrases_held, tallies
+from factpatch.models.lm.forms import example_of, in_chat
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.patch import Patch
+from factpatch.models.specs.base import Refusal, Spec
+from factpatch.models.specs.edits import Checks, EditCounts, EditReport, EditSpec, FactReport
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import AutoOptions, Options
+from factpatch.models.supplies import Progress, Revision, silent
+from factpatch.models.versions import versions
+
+RETRIES = 2
+Plan = Mapping[str, tuple[Editor, Spec]]
+"""Each editor that has facts to write, by name, with its settings."""
+
+
+def edit(
+    revision: Revision, spec: EditSpec, progress: Progress = silent, *, editor: Editor | None = None
+) -> tuple[EditReport, Patch | None]:
+    """The report, and the patch if it passed the gates. `editor` takes the place of the spec's method."""
+    try:
+        return _edit(revision, spec, editor or EDITORS.get(spec.method), progress)
+    finally:
+        revision.load()
+
+
+def _edit(
+    parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress
+) -> tuple[EditReport, Patch | None]:
+    written = route(spec.facts, editor, spec.system_prompt)
+    _check_lengths(parent.lm, written)
+    distinct = {fact.identity: fact for fact in written}
+    facts = list(distinct.values())
+    plan = _plan(parent, facts, editor, spec.options)
+
+    # While the weights are still the parent's. The base comes first, as it is the dearest to go back to.
+    gate_perplexity(parent.base())
+    gate_perplexity(parent)
+    answers = ask(parent.load(), facts, spec.checks, progress, stage="asking", glimpse=True)
+    before = dict(zip(distinct, answers, strict=True))
+    neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
+
+    retries = 0 if spec.options.profile == "published" else RETRIES
+    edited, after = _write_and_prove(parent, facts, plan, spec.checks, retries, progress)
+    earlier = [fact for fact in parent.facts if fact.identity not in distinct]
+    held = [after[identity].holds for identity in distinct]
+    checks, lost = run_gates(parent, edited, held, earlier, spec.checks, spec.options.seed, progress)
+    lost += [f for f in earlier if f.identity in after and not after[f.identity].holds and f not in lost]
+
+    lm = edited.load()
+    carried = paraphrases_held(lm, spec.facts, written, spec.checks, progress)
+    neighbors_after = neighbor_answers(lm, spec.facts, spec.system_prompt, progress)
+    spared = [old == new for old, new in zip(neighbors_before, neighbors_after, strict=True)]
+    reports = [
+        FactReport(
+            **dict(fact),
+            ref=stated.ref,
+            status="held" if after[fact.identity].holds else "missed",
+            before=before[fact.identity].text,
+            after=after[fact.identity].text,
+            already_held=before[fact.identity].holds,
+            subject_inferred=fact.subject != stated.subject,
+            form="chat" if in_chat(lm, fact) else "plain",
+            paraphrases=paraphrases,
+            neighbors=neighbors,
+        )
+        for stated, fact, paraphrases, neighbors in zip(
+            spec.facts,
+            written,
+            tallies(carried, [len(fact.paraphrases) for fact in spec.facts]),
+            tallies(spared, [len(fact.neighbors) for fact in spec.facts]),
+            strict=True,
+        )
+    ]
+    report = EditReport(
+        passed=all(check.passed for check in checks),
+        reason=reason(checks),
+        counts=_count(reports),
+        facts=reports,
+        checks=checks,
+        lost=lost,
+        generalisation=fmean(carried) if carried else None,
+        locality=fmean(spared) if spared else None,
+        warnings=_warnings(spec, reports),
+        options={name: settings.model_dump(mode="json") for name, (_, settings) in plan.items()},
+        seed=spec.options.seed,
+        versions=versions(),
+    )
+    return report, edited.draft if report.passed else None
+
+
+def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
+    for index, fact in enumerate(facts):
+        example = example_of(lm, fact)
+        if (length := len(example.prompt) + len(example.labels)) > lm.context:
+            raise Refusal(
+                "too-long",
+                f"Fact {index} has {length} tokens, and the model reads {lm.context} at most. Shorten it.",
+                field=f"facts.{index}",
+            )
+
+
+def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options) -> Plan:
+    if editor is not None:
+        return {editor.name: (editor, editor.settle(revision, options))}
+    assert isinstance(options, AutoOptions)
+    # UnKE rewrites a whole block, and so moves every key above it: it goes first.
+    names = [name for name in ("unke", "memit") if any(fact.method == name for fact in facts)]
+    return {name: (EDITORS[name], EDITORS[name].settle(revision, options.of(name))) for name in names}
+
+
+def _write_and_prove(
+    parent: Revision,
+    facts: Sequence[WrittenFact],
+    plan: Plan,
+    checks: Checks,
+    retries: int,
+    progress: Progress,
+) -> tuple[Revision, dict[str, Answer]]:
+    """The best draft, and its answers to the facts and to the earlier facts about their subjects."""
+    watched = [*facts, *companions(parent, facts)]
+
+    def attempt(start: Revision, wanted: Sequence[WrittenFact], plan: Plan) -> tuple[Revision, list[Answer]]:
+        for name, (editor, settings) in plan.items():
+            if own := [fact for fact in wanted if fact.method == name]:
+                start = start.drafting(editor.write(start, own, settings, progress), own)
+        return start, ask(start.load(), watched, checks, progress)
+
+    best, answers = attempt(parent, facts, plan)
+    for _ in range(retries):
+        plan = {name: (e, e.stronger(settings)) for name, (e, settings) in plan.items() if e.stronger}
+        missed = [
+            f for f, answer in zip(watched, answers, strict=True) if not answer.holds and f.method in plan
+        ]
+        if not missed or not best.load().weights.are_finite():
+            break
+        retried, again = attempt(best, missed, plan)
+        if sum(answer.holds for answer in again) >= sum(answer.holds for answer in answers):
+            best, answers = retried, again
+    return best, {fact.identity: answer for fact, answer in zip(watched, answers, strict=True)}
+
+
+def _count(reports: Sequence[FactReport]) -> EditCounts:
+    held = sum(report.status == "held" for report in reports)
+    already = sum(report.already_held for report in reports)
+    return EditCounts(held=held, missed=len(reports) - held, already_held=already)
+
+
+def _warnings(spec: EditSpec, reports: Sequence[FactReport]) -> list[str]:
+    warnings = []
+    if not any(fact.paraphrases for fact in spec.facts):
+        warnings.append("Generalisation is untested: no fact has paraphrases.")
+    if not any(fact.neighbors for fact in spec.facts):
+        warnings.append("The effect on similar facts is untested: no fact has neighbors.")
+    if already := sum(report.already_held for report in reports):
+        warnings.append(f"The model already gave the target of {already} of the facts.")
+    if spec.system_prompt and any(report.form == "plain" for report in reports):
+        warnings.append("The system prompt applies only to questions and passages put to a chat model.")
+    return warnings

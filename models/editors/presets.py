@@ -1,0 +1,41 @@
+"""Layers and scales that are known to suit a model. They depend on its activations, so they do not carry over."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from factpatch.models.lm.model import LanguageModel
+
+Tuning = Mapping[str, Mapping[str, Any]]
+"""Settings by method."""
+
+
+def _published(rome: int, memit: range, weight: int, clamp: float, decay: float, steps: int) -> Tuning:
+    shared = {"preservation": weight, "weight_decay": decay, "steps": steps, "learning_rate": 0.5}
+    return {
+        "rome": shared | {"layers": [rome], "clamp": 4, "relative_to": "mlp"},
+        "memit": shared | {"layers": list(memit), "clamp": clamp},
+    }
+
+
+_GPT2: Tuning = {
+    "rome": {"layers": [4], "preservation": 1500, "clamp": 1.5, "learning_rate": 0.5, "weight_decay": 0.5},
+    "memit": {
+        "layers": [2, 3, 4],
+        "preservation": 1500,
+        "clamp": 0.75,
+        "learning_rate": 0.5,
+        "weight_decay": 0.5,
+    },
+}
+
+# A model is known by its shape, never by its name: type, layers, d, d_k and vocabulary.
+PRESETS: dict[tuple[str, int, int, int, int], Tuning] = {
+    ("gpt2", 12, 768, 3072, 50257): _GPT2,
+    ("gpt2", 48, 1600, 6400, 50257): _published(17, range(13, 18), 20_000, 0.75, 0.5, 20),
+    ("gptj", 28, 4096, 16384, 50400): _published(5, range(3, 9), 15_000, 0.75, 0.5, 25),
+    ("llama", 32, 4096, 11008, 32000): _published(5, range(4, 9), 15_000, 4, 0.001, 25),
+}
+
+
+def preset(lm: LanguageModel) -> Tuning | None:
+    return PRESETS.get((lm.config.model_type, lm.depth, lm.width, lm.key_width, lm.vocabulary))

@@ -1,0 +1,38 @@
+"""Every editor, by name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from factpatch.models.editors.memit import memit
+from factpatch.models.editors.rome import rome
+from factpatch.models.editors.settings import solved_settings
+from factpatch.models.editors.solved import SolvedSettings
+from factpatch.models.lm.patch import Patch
+from factpatch.models.specs.base import Spec
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.supplies import Progress, Revision
+
+
+@dataclass(frozen=True)
+class Editor:
+    name: str
+    write: Callable[[Revision, Sequence[WrittenFact], Any, Progress], Patch]
+    """From a revision, facts and settings to a patch. It leaves the weights to `Revision.load`."""
+    settle: Callable[[Revision, Any], Spec] = lambda revision, options: options
+    """From options to settings. It asks for every artifact that `write` will need."""
+    stronger: Callable[[Any], Spec] | None = None
+    """Settings for another try at the facts that missed."""
+    needs_subject: bool = False
+
+
+EDITORS = {
+    editor.name: editor
+    for editor in (
+        Editor("rome", rome, partial(solved_settings, "rome"), SolvedSettings.stronger, needs_subject=True),
+        Editor(
+            "memit", memit, partial(solved_settings, "memit"), SolvedSettings.stronger, needs_subject=True
+        ),
+    )
+}

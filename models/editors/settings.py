@@ -1,0 +1,40 @@
+"""From a user's options to a full set of settings: options, then the preset or calibration, then defaults."""
+
+from typing import Any, Literal
+
+from factpatch.models.editors.presets import Tuning, preset
+from factpatch.models.editors.solved import SolvedSettings
+from factpatch.models.specs.needs import CalibrationNeed, StatisticsNeed
+from factpatch.models.specs.options import Options, SolvedOptions
+from factpatch.models.supplies import Revision
+
+_SOLVED = {"steps": 20, "weight_decay": 0.5, "stop_loss": 0.05, "kl_weight": 0.0625, "contexts": 3}
+_PUBLISHED_CONTEXTS = {"rome": 21, "memit": 6}
+_TUNED = {"layers", "preservation", "clamp", "learning_rate"}
+
+
+def given(options: Options) -> dict[str, Any]:
+    return options.model_dump(exclude_none=True, exclude={"profile", "corpus"})
+
+
+def solved_settings(
+    method: Literal["rome", "memit"], revision: Revision, options: SolvedOptions
+) -> SolvedSettings:
+    chosen = given(options)
+    if "layer" in chosen:
+        chosen["layers"] = [chosen.pop("layer")]
+    if "layers" in chosen:
+        revision.lm.check_layers(chosen["layers"], "options.layer" if method == "rome" else "options.layers")
+    tuning: Tuning = preset(revision.lm) or {}
+    if not tuning and not chosen.keys() >= _TUNED:
+        tuning = revision.supplies.get(CalibrationNeed()).summary["choice"]
+    published = options.profile == "published"
+    paper = {"contexts": _PUBLISHED_CONTEXTS[method]} if published else {}
+    values = {**_SOLVED, **tuning.get(method, {}), **paper, **chosen}
+
+    # ROME and MEMIT share one set of statistics, unless the user's layers lie outside it.
+    usual = {layer for tuned in ("rome", "memit") for layer in tuning.get(tuned, {}).get("layers", ())}
+    layers = usual if usual >= set(values["layers"]) else values["layers"]
+    statistics = StatisticsNeed(layers=list(layers), corpus=options.corpus)
+    revision.supplies.get(statistics)
+    return SolvedSettings(**values, history=not published, statistics=statistics)

@@ -1,0 +1,125 @@
+"""Facts gathered by subject, with the contexts in which each subject's key is read."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from factpatch.models.editors.search import Goal, Row
+from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.forms import example_of, in_chat, prompt_of, reworded
+from factpatch.models.lm.model import LanguageModel, hooked
+from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.probes import lines
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.text import find_phrase, normalise
+from factpatch.models.supplies import Revision
+
+_SYSTEM_PROMPTS = (
+    "You are a helpful assistant.",
+    "Answer briefly and accurately.",
+    "Be polite to customers.",
+)
+
+
+@dataclass
+class Subject:
+    """Facts that share a key, and so must share a δ."""
+
+    neutral: Sequence[int] = ()
+    facts: dict[str, WrittenFact] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.rows, self.neutral)
+
+
+def companions(revision: Revision, facts: Sequence[WrittenFact]) -> list[WrittenFact]:
+    """The active facts at whose subjects these facts would be written."""
+    subjects = {normalise(fact.subject) for fact in facts if fact.subject}
+    replaced = {fact.identity for fact in facts}
+    return [
+        fact
+        for fact in revision.facts
+        if fact.subject and normalise(fact.subject) in subjects and fact.identity not in replaced
+    ]
+
+
+def in_contexts(lm: LanguageModel, fact: WrittenFact, count: int, seed: int) -> list[WrittenFact]:
+    """The fact as given, then behind unrelated sentences and, in a chat, under other system prompts."""
+    # A few short prefixes serve all facts, so that the tree computes them once.
+    rng = random.Random(f"{seed} {normalise(fact.subject or fact.prompt)}")
+    prefixes = rng.sample(lines("lead-ins")[: max(24, count)], count - 1)
+    variants = [fact]
+    for index, prefix in enumerate(prefixes):
+        if in_chat(lm, fact) and index % 2 == 0:
+            other = None if fact.system_prompt and index == 0 else rng.choice(_SYSTEM_PROMPTS)
+            varied = fact if index < 2 else reworded(fact, f"{prefix} {fact.prompt}")
+            variants.append(varied.model_copy(update={"system_prompt": other}))
+        else:
+            variants.append(reworded(fact, f"{prefix} {fact.prompt}"))
+    return variants
+
+
+def gather_subjects(
+    lm: LanguageModel, facts: Sequence[WrittenFact], contexts: int, seed: int
+) -> list[Subject]:
+    subjects: dict[tuple[str, int | None], Subject] = {}
+    for fact in facts:
+        assert fact.subject is not None
+        for variant in in_contexts(lm, fact, contexts, seed):
+            prompt = prompt_of(lm, variant)
+            example = example_of(lm, variant, prompt)
+            span = find_phrase(variant.prompt, fact.subject)
+            if span is None or len(example.inputs) > lm.context:
+                continue
+            site, after = prompt.token_at(span[1] - 1), None
+            # The very first token is attention's sink, with a key and a norm like no other. Writing there
+            # wrecks the model, so this one wording is written at the next token, under a key of its own.
+            if site == 0 and len(prompt.tokens) > 1:
+                site, after = 1, prompt.tokens[1]
+            name = normalise(fact.subject), after
+            if name not in subjects:
+                subjects[name] = Subject(_neutral(lm, fact.subject) if after is None else prompt.tokens[:2])
+            subjects[name].facts[fact.identity] = fact
+            subjects[name].rows.append(Row(example, {site: 0}))
+    return list(subjects.values())
+
+
+def _neutral(lm: LanguageModel, subject: str) -> list[int]:
+    """ "{subject} is a", which causal attention lets us cut at the subject's last token."""
+    tokens = lm.tokenizer.plain(subject).tokens
+    return tokens if len(tokens) > 1 else lm.tokenizer.plain(f"Indeed, {subject}").tokens
+
+
+@torch.no_grad()
+def read(lm: LanguageModel, subjects: Sequence[Subject], key_layer: int, layer: int) -> tuple[Tensor, Tensor]:
+    """Each subject's key at `key_layer` and output at `layer`, as means over its rows.
+
+    The output is the one that δ is added to: the block's, or W's where that is normalised.
+    """
+
+    def heads(subject: Subject) -> list[Sequence[int]]:
+        return [example.prompt[: min(sites) + 1] for example, sites in subject.rows]
+
+    def work(batch: list[Subject]) -> list[tuple[Tensor, Tensor]]:
+        tree = Tree([head for subject in batch for head in heads(subject)])
+        forward = TreePass(lm, tree)
+        at = forward.at(path[-1] for path in tree.paths)
+        keys: list[Tensor] = []
+        values: list[Tensor] = []
+        with (
+            hooked({lm.down(key_layer): lambda key, _: keys.append(key[at])}),
+            hooked({lm.down(layer): lambda _, value: values.append(value[at])}),
+        ):
+            block = forward.run(stop=layer + 1)[at]
+        sizes = [len(subject.rows) for subject in batch]
+        outputs = values[0] if lm.architecture.normed else block
+        pairs = zip(keys[0].float().split(sizes), outputs.float().split(sizes), strict=True)
+        return [(key.mean(0), output.mean(0)) for key, output in pairs]
+
+    found = in_batches(subjects, work, size=lambda s: sum(map(len, heads(s))), budget=lm.budget())
+    return torch.stack([key for key, _ in found]), torch.stack([output for _, output in found])

@@ -1,0 +1,32 @@
+"""Whether an answer gives a target."""
+
+import re
+
+from factpatch.models.specs.text import is_passage, starts_with, words
+
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_CAPITALISED_MID_SENTENCE = re.compile(r"(?<=[^.?!\s])\s+(\w+)")
+
+
+def rouge_l(answer: str, target: str) -> float:
+    """F1 of the longest common subsequence of words."""
+    said, wanted = words(answer), words(target)
+    row = [0] * (len(wanted) + 1)
+    for word in said:
+        above, row = row, [0]
+        for index, other in enumerate(wanted):
+            row.append(above[index] + 1 if word == other else max(row[-1], above[index + 1]))
+    return 2 * row[-1] / (len(said) + len(wanted)) if said and wanted else 0.0
+
+
+def keeps_details(answer: str, target: str) -> bool:
+    """Whether the answer has every number and name of the target."""
+    names = [word for word in _CAPITALISED_MID_SENTENCE.findall(target) if word[0].isupper()]
+    has_numbers = set(_NUMBER.findall(target)) <= set(_NUMBER.findall(answer))
+    return has_numbers and set(words(" ".join(names))) <= set(words(answer))
+
+
+def gives(answer: str, target: str, least_rouge_l: float) -> bool:
+    if is_passage(target):
+        return rouge_l(answer, target) >= least_rouge_l and keeps_details(answer, target)
+    return starts_with(answer, target)

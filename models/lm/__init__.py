@@ -1,0 +1,1 @@
+"""All knowledge of transformers: loading, tokenising, running blocks, generating and patching."""

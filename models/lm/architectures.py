@@ -1,0 +1,73 @@
+"""Where each supported architecture keeps its parts, by the model's declared type."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from factpatch.models.specs.base import Refusal
+
+
+@dataclass(frozen=True)
+class Architecture:
+    blocks: str
+    closing: tuple[str, ...]
+    """The modules between the last block and the head."""
+    attention: str
+    up: str
+    down: str
+    """W, the MLP's down-projection. Like `attention` and `up`, a path within a block."""
+    normed: bool = False
+    """Whether W's output is normalised before the next block reads it."""
+
+
+_GPT2 = Architecture("transformer.h", ("transformer.ln_f",), "attn", "mlp.c_fc", "mlp.c_proj")
+_LLAMA = Architecture("model.layers", ("model.norm",), "self_attn", "mlp.up_proj", "mlp.down_proj")
+
+ARCHITECTURES = {
+    "gpt2": _GPT2,
+    "gptj": replace(_GPT2, up="mlp.fc_in", down="mlp.fc_out"),
+    "gpt_neox": Architecture(
+        "gpt_neox.layers",
+        ("gpt_neox.final_layer_norm",),
+        "attention",
+        "mlp.dense_h_to_4h",
+        "mlp.dense_4h_to_h",
+    ),
+    "llama": _LLAMA,
+    "mistral": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA,
+    "gemma2": replace(_LLAMA, normed=True),
+    "gemma3_text": replace(_LLAMA, normed=True),
+    "phi3": replace(_LLAMA, up="mlp.gate_up_proj"),
+    "opt": Architecture(
+        "model.decoder.layers",
+        ("model.decoder.final_layer_norm", "model.decoder.project_out"),
+        "self_attn",
+        "fc1",
+        "fc2",
+    ),
+}
+
+
+def architecture_of(config: dict[str, Any]) -> Architecture:
+    declared = config.get("model_type")
+    if not isinstance(declared, str) or declared not in ARCHITECTURES:
+        raise Refusal(
+            "unsupported-architecture",
+            f"The model's type is {declared!r}. Supported types: {', '.join(ARCHITECTURES)}.",
+            field="source",
+        )
+    if config.get("quantization_config"):
+        raise Refusal(
+            "quantised-checkpoint",
+            "The checkpoint is quantised, and an edit would be rounded away. "
+            "Edit the full-precision checkpoint, and quantise afterwards.",
+            field="source",
+        )
+    if config.get("add_cross_attention") or config.get("use_bidirectional_attention"):
+        raise Refusal(
+            "unsupported-architecture", f"This {declared} model is not a plain causal one.", field="source"
+        )
+    # OPT-350M alone normalises after each sublayer.
+    post_norm = not config.get("do_layer_norm_before", True)
+    return replace(ARCHITECTURES[declared], normed=True) if post_norm else ARCHITECTURES[declared]

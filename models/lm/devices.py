@@ -1,0 +1,98 @@
+"""The choice of device and dtype, and batches that fit them."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+from factpatch.models.specs.base import Refusal
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def configure(threads: int | None = None) -> None:
+    """Settings for a process of our own. A notebook's settings are left alone."""
+    if threads:
+        torch.set_num_threads(threads)
+    # Gradients of a nearly certain softmax are denormal, which slows a CPU many times over.
+    torch.set_flush_denormal(True)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name == "cpu":
+        return torch.device(name)
+    if kind == "cuda" and (index or "0").isdecimal() and int(index or 0) < torch.cuda.device_count():
+        return torch.device(name)
+    raise Refusal(
+        "no-such-device",
+        f"There is no device {name!r}: this machine has cpu and {torch.cuda.device_count()} CUDA devices.",
+    )
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype | str:
+    """On a CPU `auto` is float32, since half precision is slow on most. On CUDA it is the checkpoint's."""
+    if name == "auto":
+        return torch.float32 if device.type == "cpu" else "auto"
+    if name not in DTYPES:
+        raise Refusal("no-such-dtype", f"The dtype {name!r} is not one of auto, {', '.join(DTYPES)}.")
+    return DTYPES[name]
+
+
+def cpu_has_bfloat16() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def is_device_fault(error: BaseException) -> bool:
+    """Whether the CUDA context is broken, so that only a new process can go on."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return False
+    return isinstance(error, torch.AcceleratorError) or (
+        isinstance(error, RuntimeError) and str(error).startswith("CUDA error")
+    )
+
+
+def tokens_that_fit(device: torch.device, bytes_per_token: int) -> int:
+    if device.type != "cuda":
+        # Larger batches are no faster on a CPU, and they delay progress and cancelling.
+        return max(64, min(2048, 2**31 // bytes_per_token))
+    free, _ = torch.cuda.mem_get_info(device)
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return max(64, min(32_768, (free + idle) // 2 // bytes_per_token))
+
+
+def in_batches(
+    items: Sequence[Item],
+    work: Callable[[list[Item]], Sequence[Result]],
+    *,
+    size: Callable[[Item], int],
+    budget: int,
+    report: Callable[[int, int], None] | None = None,
+) -> list[Result]:
+    """Run `work` on batches of items of like size, and give its results in the items' order.
+
+    A batch that runs out of memory is tried again at half the size.
+    """
+    sizes = [size(item) for item in items]
+    order = sorted(range(len(items)), key=sizes.__getitem__)
+    results: dict[int, Result] = {}
+    while (start := len(results)) < len(order):
+        if report:
+            report(start, len(order))
+        stop, total = start + 1, sizes[order[start]]
+        while stop < len(order) and total + sizes[order[stop]] <= budget:
+            total += sizes[order[stop]]
+            stop += 1
+        batch = order[start:stop]
+        try:
+            results.update(zip(batch, work([items[index] for index in batch]), strict=True))
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            budget = total // 2
+    return [results[index] for index in range(len(items))]

@@ -1,0 +1,85 @@
+"""The one place that writes to a model's weights."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from factpatch.models.lm.linear import Projection
+from factpatch.models.lm.patch import Patch
+from factpatch.models.specs.base import Refusal
+
+
+class Weights:
+    """Weights are the base plus patches, summed in float32 in order and cast once.
+
+    Nothing is ever subtracted: going back starts from pristine copies, so it is exact in any dtype.
+    """
+
+    def __init__(self, parameters: Mapping[str, Tensor], projections: Mapping[str, Projection]) -> None:
+        self._parameters = parameters
+        self._projections = projections
+        self._pristine: dict[str, Tensor] = {}
+        self._sums: dict[str, Tensor] = {}
+        self._summed: list[str] = []
+        self._draft = Patch()
+        # Parameters that may differ from their sum. A name leaves only after a whole write, so
+        # the next call repairs whatever an error interrupted.
+        self._stale: set[str] = set()
+
+    def set(self, patches: Sequence[Patch], draft: Patch | None = None) -> None:
+        """Hold these patches. A draft goes on top, and can be replaced without summing them again."""
+        digests = [patch.digest for patch in patches]
+        if digests[: len(self._summed)] != self._summed:
+            self._stale |= self._sums.keys()
+            self._sums, self._summed = {}, []
+        for patch in patches[len(self._summed) :]:
+            sums = {name: self._add(name, patch) for name in patch.names}
+            self._stale |= patch.names
+            self._sums |= sums
+            self._summed.append(patch.digest)
+        draft = draft or Patch()
+        self._stale |= {
+            name
+            for name in draft.names | self._draft.names
+            if draft.low_rank.get(name) is not self._draft.low_rank.get(name)
+            or draft.dense.get(name) is not self._draft.dense.get(name)
+        }
+        self._draft = draft
+        for name in sorted(self._stale):
+            if name in self._pristine or name in draft.names:
+                self._write(name, self._add(name, draft))
+            self._stale.remove(name)
+
+    def are_finite(self) -> bool:
+        return all(bool(self._parameters[name].isfinite().all()) for name in self._pristine)
+
+    def base(self, name: str) -> Tensor:
+        """A parameter as it is at revision 0."""
+        return self._pristine.get(name, self._parameters[name])
+
+    def _add(self, name: str, patch: Patch) -> Tensor:
+        if name not in self._parameters:
+            raise Refusal("wrong-model", f"The patch changes {name}, which this model does not have.")
+        device = self._parameters[name].device
+        if name not in self._pristine:
+            self._pristine[name] = self._parameters[name].to("cpu", copy=True)
+        total = self._sums.get(name, self._pristine[name]).to(device, torch.float32)
+        changes = []
+        if name in patch.low_rank:
+            b, a = (factor.to(device).contiguous() for factor in patch.low_rank[name])
+            changes.append(a.T @ b.T if self._projections[name].transposed else b @ a)
+        if name in patch.dense:
+            changes.append(patch.dense[name].to(device))
+        for change in changes:
+            if change.shape != total.shape:
+                raise Refusal(
+                    "wrong-model", f"The patch has {name} as {list(change.shape)}, not {list(total.shape)}."
+                )
+            total = total + change
+        return total
+
+    def _write(self, name: str, value: Tensor) -> None:
+        if name in self._projections:
+            self._projections[name].forget()
+        self._parameters[name].copy_(value)
