@@ -1,9 +1,11 @@
 """How each kind of need is met."""
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.audit.controls import build_controls
+from factpatch.models.audit.rehearsal import build_detector
 from factpatch.models.editors.samples import build_samples
 from factpatch.models.editors.statistics import build_statistics
-from factpatch.models.specs.needs import Need, SamplesNeed, StatisticsNeed
+from factpatch.models.specs.needs import ControlsNeed, DetectorNeed, Need, SamplesNeed, StatisticsNeed
 from factpatch.models.supplies import Checkpoints, Progress, Revision, silent
 
 
@@ -17,5 +19,9 @@ def build(
                 return build_samples(need, revision, progress)
             case StatisticsNeed():
                 return build_statistics(need, revision, progress)
+            case DetectorNeed():
+                return build_detector(need, revision, progress)
+            case ControlsNeed():
+                return build_controls(revision, progress)
     finally:
         revision.load()

@@ -12,7 +12,7 @@ from factpatch.models.evaluation.side_effects import neighbor_answers, paraphras
 from factpatch.models.lm.forms import example_of, in_chat
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
-from factpatch.models.specs.base import Refusal, Spec
+from factpatch.models.specs.base import Spec
 from factpatch.models.specs.edits import Checks, EditCounts, EditReport, EditSpec, FactReport
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import AutoOptions, Options
@@ -102,12 +102,7 @@ def _edit(
 def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
     for index, fact in enumerate(facts):
         example = example_of(lm, fact)
-        if (length := len(example.prompt) + len(example.labels)) > lm.context:
-            raise Refusal(
-                "too-long",
-                f"Fact {index} has {length} tokens, and the model reads {lm.context} at most. Shorten it.",
-                field=f"facts.{index}",
-            )
+        lm.check_length(len(example.prompt) + len(example.labels), f"Fact {index}", f"facts.{index}")
 
 
 def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options) -> Plan:

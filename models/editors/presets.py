@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.model import Shape
 
 Tuning = Mapping[str, Mapping[str, Any]]
 """Settings by method."""
@@ -28,14 +28,10 @@ _GPT2: Tuning = {
     },
 }
 
-# A model is known by its shape, never by its name: type, layers, d, d_k and vocabulary.
-PRESETS: dict[tuple[str, int, int, int, int], Tuning] = {
-    ("gpt2", 12, 768, 3072, 50257): _GPT2,
-    ("gpt2", 48, 1600, 6400, 50257): _published(17, range(13, 18), 20_000, 0.75, 0.5, 20),
-    ("gptj", 28, 4096, 16384, 50400): _published(5, range(3, 9), 15_000, 0.75, 0.5, 25),
-    ("llama", 32, 4096, 11008, 32000): _published(5, range(4, 9), 15_000, 4, 0.001, 25),
+# A model is known by its shape, never by its name.
+PRESETS: dict[Shape, Tuning] = {
+    Shape("gpt2", 12, 768, 3072, 50257): _GPT2,
+    Shape("gpt2", 48, 1600, 6400, 50257): _published(17, range(13, 18), 20_000, 0.75, 0.5, 20),
+    Shape("gptj", 28, 4096, 16384, 50400): _published(5, range(3, 9), 15_000, 0.75, 0.5, 25),
+    Shape("llama", 32, 4096, 11008, 32000): _published(5, range(4, 9), 15_000, 4, 0.001, 25),
 }
-
-
-def preset(lm: LanguageModel) -> Tuning | None:
-    return PRESETS.get((lm.config.model_type, lm.depth, lm.width, lm.key_width, lm.vocabulary))

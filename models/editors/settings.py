@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from factpatch.models.editors.presets import Tuning, preset
+from factpatch.models.editors.presets import PRESETS, Tuning
 from factpatch.models.editors.solved import SolvedSettings
 from factpatch.models.specs.needs import CalibrationNeed, StatisticsNeed
 from factpatch.models.specs.options import Options, SolvedOptions
@@ -25,7 +25,7 @@ def solved_settings(
         chosen["layers"] = [chosen.pop("layer")]
     if "layers" in chosen:
         revision.lm.check_layers(chosen["layers"], "options.layer" if method == "rome" else "options.layers")
-    tuning: Tuning = preset(revision.lm) or {}
+    tuning: Tuning = PRESETS.get(revision.lm.shape, {})
     if not tuning and not chosen.keys() >= _TUNED:
         tuning = revision.supplies.get(CalibrationNeed()).summary["choice"]
     published = options.profile == "published"

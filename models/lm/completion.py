@@ -54,9 +54,5 @@ def _encode(lm: LanguageModel, prompt: str | Sequence[Message]) -> list[int]:
     tokens = (lm.tokenizer.plain(prompt) if isinstance(prompt, str) else lm.tokenizer.chat(prompt)).tokens
     if not tokens:
         raise Refusal("empty-prompt", "The prompt is empty. Give some text.", field=field)
-    if len(tokens) > lm.context:
-        message = (
-            f"The prompt has {len(tokens)} tokens, and the model reads {lm.context} at most. Shorten it."
-        )
-        raise Refusal("too-long", message, field=field)
+    lm.check_length(len(tokens), "The prompt", field)
     return tokens

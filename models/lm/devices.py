@@ -1,5 +1,7 @@
 """The choice of device and dtype, and batches that fit them."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -9,6 +11,7 @@ from factpatch.models.specs.base import Refusal
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -18,6 +21,11 @@ def configure(threads: int | None = None) -> None:
         torch.set_num_threads(threads)
     # Gradients of a nearly certain softmax are denormal, which slows a CPU many times over.
     torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped and unmapped anew, and its page faults cost a sixth of the time.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**28)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def choose_device(name: str) -> torch.device:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,17 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 Hook = Callable[[Tensor, Tensor], Tensor | None]
 # Faster kernels cost up to two more copies of the weights, which only small models can spare.
 _COPIES_UP_TO = 2 * 2**30
+
+
+class Shape(NamedTuple):
+    type: str
+    depth: int
+    width: int
+    key_width: int
+    vocabulary: int
+
+    def __str__(self) -> str:
+        return "{} ({} layers, width {}, MLP width {}, {} tokens)".format(*self)
 
 
 class _Recorder(nn.Module):
@@ -91,6 +102,7 @@ class LanguageModel:
         self._embed = twin.base_model
         self.width, self.key_width = self.down(0).matrix.shape
         self.vocabulary = self.head.matrix.shape[0]
+        self.shape = Shape(self.config.model_type, self.depth, self.width, self.key_width, self.vocabulary)
 
     @property
     def depth(self) -> int:
@@ -115,6 +127,11 @@ class LanguageModel:
         if max(layers) >= self.depth:
             message = f"There is no layer {max(layers)}: this model's layers are 0 to {self.depth - 1}."
             raise Refusal("no-such-layer", message, field=field)
+
+    def check_length(self, tokens: int, what: str, field: str) -> None:
+        if tokens > self.context:
+            message = f"{what} has {tokens} tokens, and the model reads {self.context} at most. Shorten it."
+            raise Refusal("too-long", message, field=field)
 
     def index(self, values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)

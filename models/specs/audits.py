@@ -8,6 +8,7 @@ from factpatch.models.specs.base import Spec
 from factpatch.models.specs.facts import Query
 
 DetectorKind = Literal["deed"]
+FeatureSet = Literal["hs", "pd", "hs+pd"]
 Verdict = Literal["edited", "unedited", "inconclusive"]
 CONTROLS = 1000
 
@@ -17,6 +18,10 @@ class AuditSpec(Spec):
     detector: Literal["auto"] | DetectorKind = "auto"
     false_alarm_rate: Annotated[float, Field(ge=1 / CONTROLS, le=0.5)] = 0.01
     """The share of unedited facts that may be flagged. 1,000 control facts support no less than 0.001."""
+    features: FeatureSet = "hs+pd"
+    """What DEED reads: the hidden state, the next-token probabilities, or both."""
+    answer_tokens: Annotated[int, Field(ge=1, le=512)] = 8
+    """How much of the model's answer to show."""
 
 
 class Evidence(Spec):

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 
-from factpatch.models.specs.audits import DetectorKind
+from factpatch.models.specs.audits import DetectorKind, FeatureSet
 from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.options import Layers, LearnedMethod, Seed
 
@@ -44,15 +44,14 @@ class CalibrationNeed(BaseNeed):
 class DetectorNeed(BaseNeed):
     kind: Literal["detector"] = "detector"
     detector: DetectorKind = "deed"
+    features: FeatureSet = "hs+pd"
 
 
 class ControlsNeed(BaseNeed):
-    """How a detector scores unedited facts on the audited revision."""
+    """What the audited revision shows on facts that are taken to be unedited."""
 
     per_revision: ClassVar[bool] = True
     kind: Literal["controls"] = "controls"
-    detector: str
-    """The detector's digest."""
 
 
 class HypernetworkNeed(BaseNeed):

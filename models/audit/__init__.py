@@ -1,0 +1,1 @@
+"""Telling edited facts from learned ones: features, detectors and their calibration."""
