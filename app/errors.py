@@ -1,0 +1,59 @@
+"""The service's errors. Each becomes problem details, in a reply or on a failed job."""
+
+from http import HTTPStatus
+from typing import Self
+
+from pydantic import JsonValue
+
+from factpatch.app.schemas.common import FieldError, ProblemDetails
+
+
+class Problem(Exception):
+    """The message is for the person who asked, and names the remedy."""
+
+    status = 500
+
+    def __init__(self, code: str, detail: str, *, field: str | None = None, value: JsonValue = None) -> None:
+        super().__init__(detail)
+        errors = [FieldError(field=field, message=detail, value=value)] if field else []
+        self.details = describe(self.status, code, detail, errors)
+
+    @classmethod
+    def of(cls, details: ProblemDetails) -> Self:
+        """The problem that another process reported."""
+        problem = cls(details.code, details.detail)
+        problem.details = details
+        return problem
+
+
+class Forbidden(Problem):
+    status = 403
+
+
+class NotFound(Problem):
+    status = 404
+
+
+class Conflict(Problem):
+    status = 409
+
+
+class Gone(Problem):
+    status = 410
+
+
+class PreconditionFailed(Problem):
+    status = 412
+
+
+class Invalid(Problem):
+    status = 422
+
+
+class Unavailable(Problem):
+    status = 503
+
+
+def describe(status: int, code: str, detail: str, errors: list[FieldError] | None = None) -> ProblemDetails:
+    title = HTTPStatus(status).phrase
+    return ProblemDetails(title=title, status=status, code=code, detail=detail, errors=errors or [])

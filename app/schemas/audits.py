@@ -1,0 +1,52 @@
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from factpatch.app.schemas.common import ModelRef
+from factpatch.app.schemas.models import FactStatus
+from factpatch.models.specs.audits import AuditReport, AuditSpec, Evidence, Finding, Verdict
+from factpatch.models.specs.base import Spec
+
+
+class AuditRequest(AuditSpec):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "model": "gpt2",
+                    "facts": [{"prompt": "You can visit the Eiffel Tower in", "subject": "Eiffel Tower"}],
+                }
+            ]
+        }
+    )
+
+    model: ModelRef
+    use_ledger: bool = True
+    reference: ModelRef | None = None
+    """A model or revision to compare with, or `none`. By default, revision 0 of an edited model."""
+
+
+class LedgerEvidence(Spec):
+    source: Literal["ledger"] = "ledger"
+    edit: str
+    match: Literal["prompt", "subject"]
+    decisive: bool
+    """The prompt was edited, or the subject was and the model gives the answer that was written."""
+    prompt: str
+    target: str
+    status: FactStatus
+
+
+class FactVerdict(Finding):
+    """`p_value` and `recall` are the detectors'. Decisive ledger evidence makes the verdict `edited`."""
+
+    evidence: list[LedgerEvidence | Evidence]  # type: ignore[assignment]
+
+
+class AuditResult(AuditReport):
+    """`facts` holds the first 100; `/audits/{id}/facts` has them all."""
+
+    revision: int
+    reference: str | None
+    counts: dict[Verdict, int]
+    facts: list[FactVerdict]  # type: ignore[assignment]

@@ -1,0 +1,61 @@
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import Field, JsonValue
+
+from factpatch.app.schemas.common import Lane, ProblemDetails, View
+
+JobKind = Literal["register", "edit", "rollback", "audit", "build", "hypernetwork"]
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
+Result = TypeVar("Result")
+
+
+class Step(View):
+    """How far the work has come."""
+
+    stage: str
+    done: int
+    total: int
+    metrics: dict[str, float] = Field(default_factory=dict)
+
+
+class Job(View, Generic[Result]):
+    id: str
+    kind: JobKind
+    model: str
+    lane: Lane
+    status: JobStatus
+    message: str
+    """The status in a sentence."""
+    place: int | None
+    """The place in its lane's queue, from 1."""
+    waiting_for: str | None
+    """The job that makes something that this one needs."""
+    seconds_left: float | None
+    """What remains of a training's time budget: its own, or that of the training that it waits for."""
+    attempts: int
+    cancel_requested: bool
+    progress: Step | None
+    request: dict[str, JsonValue]
+    """What was asked, without the facts."""
+    result: Result | None
+    error: ProblemDetails | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def active(self) -> bool:
+        return self.status in ACTIVE
+
+
+AnyJob = Job[dict[str, JsonValue]]
+
+
+class JobEvent(View):
+    number: int
+    status: JobStatus
+    progress: Step | None
+    """Null where the event is a change of status."""
+    at: datetime

@@ -1,0 +1,88 @@
+"""Artifacts that work needs, and the jobs that make them. They belong to weights, never to a name."""
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from factpatch.app.schemas.builds import BuildResult, HypernetworkRequest
+from factpatch.app.store import claims, datasets, jobs, models, revisions
+from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.revisions import Weights
+from factpatch.app.store.tables import ArtifactRow, JobRow
+from factpatch.models.specs.needs import HypernetworkNeed, Need
+
+_LABELS = {
+    "samples": "sampling ordinary text",
+    "statistics": "collecting key statistics",
+    "calibration": "calibrating the editors",
+    "detector": "training a detector",
+    "controls": "scoring control facts",
+}
+
+
+def _slot(need: Need, weights: Weights) -> str:
+    """Hypernetworks of one method share a slot, so that an edit gets the newest however it was trained."""
+    key = need.method if isinstance(need, HypernetworkNeed) else need.key
+    return f"{weights.digest if need.per_revision else weights.base}/{key}"
+
+
+def newest(session: Session, *conditions: ColumnElement[bool]) -> ArtifactRow | None:
+    return session.scalar(select(ArtifactRow).where(*conditions).order_by(ArtifactRow.seq.desc()).limit(1))
+
+
+def find(session: Session, need: Need, weights: Weights) -> ArtifactRow | None:
+    return newest(session, ArtifactRow.slot == _slot(need, weights))
+
+
+def wait_for_need(session: Session, job: JobRow, need: Need, weights: Weights) -> None:
+    """Queues the job behind the one that meets the need, which is started if there is none."""
+    if find(session, need, weights):
+        claims.release(session, job)
+        return
+    underway = jobs.matching(slot=_slot(need, weights)).where(jobs.is_active, ~JobRow.cancel_requested)
+    builder = session.scalar(underway.order_by(JobRow.seq)) or _add(session, need, weights, implicit=True)
+    claims.release(session, job, waiting_for=builder.id)
+
+
+def wait_for_job(session: Session, job: JobRow, other: str) -> None:
+    unfinished = session.scalar(select(JobRow.id).where(JobRow.id == other, jobs.is_active))
+    claims.release(session, job, waiting_for=unfinished)
+
+
+def train_hypernetwork(session: Session, blobs: Blobs, request: HypernetworkRequest) -> JobRow:
+    models.ready(session, request.model)
+    dataset = request.dataset
+    if request.facts is not None:
+        dataset = datasets.add(session, datasets.of_facts(blobs, request.facts)).id
+    elif dataset is not None:
+        datasets.of_kind(session, dataset, "facts")
+    need = HypernetworkNeed(**request.model_dump(exclude={"model", "facts"}) | {"dataset": dataset})
+    return _add(session, need, revisions.weights(session, request.model, 0), implicit=False)
+
+
+def commit(session: Session, job: JobRow, base: str, result: BuildResult) -> None:
+    kind, blob = job.request["kind"], result.artifact
+    session.add(
+        ArtifactRow(slot=job.slot, base=base, kind=kind, blob=blob, summary=result.summary, job=job.id)
+    )
+    jobs.succeed(session, job, result)
+
+
+def _add(session: Session, need: Need, weights: Weights, *, implicit: bool) -> JobRow:
+    columns: dict[str, object] = {"kind": "build", "label": _LABELS.get(need.kind, f"making the {need.kind}")}
+    if isinstance(need, HypernetworkNeed):
+        columns = {
+            "kind": "hypernetwork",
+            "label": f"training a {need.method.upper()} hypernetwork",
+            "background": True,
+            "seconds_left": need.minutes * 60,
+        }
+    return jobs.add(
+        session,
+        need,
+        model=weights.model,
+        revision=weights.revision if need.per_revision else 0,
+        lane="interactive" if need.per_revision else "batch",
+        slot=_slot(need, weights),
+        implicit=implicit,
+        **columns,
+    )

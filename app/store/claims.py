@@ -1,0 +1,110 @@
+"""The queue: which job is next, a worker's lease on it, and the ways in which a lease ends early."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, Select, exists, func, literal, select, tuple_, update
+from sqlalchemy.orm import Session, aliased
+
+from factpatch.app.errors import Problem
+from factpatch.app.schemas.common import Lane
+from factpatch.app.schemas.jobs import ACTIVE, JobKind
+from factpatch.app.store import jobs
+from factpatch.app.store.tables import JobRow, Json, now
+
+MOST_ATTEMPTS = 3
+
+_earlier = aliased(JobRow)
+_behind_another = exists().where(
+    _earlier.model == JobRow.model, _earlier.seq < JobRow.seq, _earlier.ordered, _earlier.status.in_(ACTIVE)
+)
+_queued = (JobRow.status == "queued") & JobRow.waiting_for.is_(None)
+_claimable = _queued & ~(JobRow.ordered & _behind_another)
+_turn = (JobRow.background, JobRow.seq)
+
+
+@dataclass(frozen=True)
+class Claim:
+    job: str
+    fence: int
+    kind: JobKind
+    model: str
+    revision: int | None
+    background: bool
+    request: Json
+
+
+def _next(lanes: Sequence[Lane]) -> Select[int]:
+    return select(JobRow.seq).where(_claimable, JobRow.lane.in_(lanes)).order_by(*_turn).limit(1)
+
+
+def has_work(session: Session, lanes: Sequence[Lane]) -> bool:
+    return session.scalar(_next(lanes)) is not None
+
+
+def has_foreground_work(session: Session, lanes: Sequence[Lane]) -> bool:
+    return session.scalar(_next(lanes).where(~JobRow.background)) is not None
+
+
+def place(session: Session, job: JobRow) -> int:
+    """The place of a queued job in its lane, from 1."""
+    ahead = tuple_(*_turn) < tuple_(literal(job.background), literal(job.seq))
+    return (
+        1 + session.execute(select(func.count()).where(_queued, JobRow.lane == job.lane, ahead)).scalar_one()
+    )
+
+
+def predecessor(session: Session, job: JobRow) -> str | None:
+    """The job that must change the model before this one may."""
+    earlier = (JobRow.model == job.model, JobRow.seq < job.seq, JobRow.ordered, jobs.is_active)
+    query = select(JobRow.id).where(*earlier).order_by(JobRow.seq.desc()).limit(1)
+    return session.scalar(query) if job.ordered else None
+
+
+def claim(session: Session, worker: str, lanes: Sequence[Lane], lease: timedelta) -> Claim | None:
+    chosen = _next(lanes).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+    job = session.scalar(
+        update(JobRow)
+        .where(JobRow.seq == chosen)
+        .values(claims=JobRow.claims + 1, attempts=JobRow.attempts + 1, status="running")
+        .returning(JobRow)
+    )
+    if job is None:
+        return None
+    job.worker, job.lease_until, job.started_at = worker, now() + lease, job.started_at or now()
+    jobs.move(session, job, "running")
+    return Claim(job.id, job.claims, job.kind, job.model, job.revision, job.background, jobs.request_of(job))
+
+
+def held(session: Session, claim: Claim) -> JobRow | None:
+    """The job, locked, unless it has ended or passed to another worker since it was claimed."""
+    return next(iter(running(session, JobRow.id == claim.job, JobRow.claims == claim.fence)), None)
+
+
+def running(session: Session, *conditions: ColumnElement[bool]) -> Sequence[JobRow]:
+    return jobs.locked(session, JobRow.status == "running", *conditions)
+
+
+def release(session: Session, job: JobRow, waiting_for: str | None = None) -> None:
+    """Hands the job back through no fault of its own, so that the attempt does not count."""
+    job.attempts -= 1
+    job.waiting_for = waiting_for
+    _requeue(session, job)
+
+
+def lose(session: Session, job: JobRow, cause: str) -> None:
+    """The attempt came to nothing. The job may be to blame, so it gets only a few."""
+    if job.attempts < MOST_ATTEMPTS or job.cancel_requested:
+        _requeue(session, job)
+    else:
+        detail = f"The job was tried {MOST_ATTEMPTS} times, and the last time {cause}. See the workers' logs."
+        jobs.fail(session, job, Problem("attempts-exhausted", detail).details)
+
+
+def _requeue(session: Session, job: JobRow) -> None:
+    if job.cancel_requested:
+        job.status = "queued"
+        jobs.cancel(session, job)
+    else:
+        jobs.move(session, job, "queued")

@@ -1,0 +1,44 @@
+"""The store's connections, and its three kinds of transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.orm import Session
+
+from factpatch.app.schemas.common import Lane
+from factpatch.app.settings import Settings
+from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.engine import connect, lock_transitions
+from factpatch.app.store.wakeups import Wakeups
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.engine = connect(settings)
+        self.blobs = Blobs(settings.artifacts_folder)
+        self.wakeups = Wakeups(settings.redis_url) if settings.redis_url else None
+        self._writer = self.engine.execution_options(writes=True)
+
+    def read(self) -> Session:
+        return Session(self.engine)
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """For a change that locks one row, such as a claim or a heartbeat."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextmanager
+    def transition(self) -> Iterator[Session]:
+        """For any other change. These run one at a time, so they cannot deadlock or pass each other."""
+        with self.write() as session:
+            lock_transitions(session.connection())
+            yield session
+        if self.wakeups:
+            self.wakeups.ring(lanes_to_wake(session))
+
+
+def lanes_to_wake(session: Session) -> set[Lane]:
+    """The lanes whose workers are woken once the transition commits."""
+    lanes: set[Lane] = session.info.setdefault("lanes", set())
+    return lanes

@@ -1,0 +1,74 @@
+"""All that differs between SQLite and PostgreSQL."""
+
+import sqlite3
+from typing import Any
+
+from pydantic_core import to_json
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError
+
+from factpatch.app.errors import Invalid
+from factpatch.app.settings import Settings
+
+_FIRST_SAFE_WAL = (3, 51, 3)
+_BUSY_SECONDS = 60
+_TRANSITION_LOCK = int.from_bytes(b"factpat")
+
+
+def connect(settings: Settings) -> Engine:
+    url = _url(settings)
+    return _sqlite(url) if url.get_backend_name() == "sqlite" else _postgresql(url, settings.lease_seconds)
+
+
+def lock_transitions(connection: Connection) -> None:
+    """Holds until the transaction ends. On SQLite every writer already excludes the others."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_TRANSITION_LOCK)))
+
+
+def _url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+        return URL.create("sqlite", database=str(settings.data_dir / "factpatch.db"))
+    try:
+        url = make_url(settings.database_url)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("sqlite", "postgres", "postgresql"):
+        raise Invalid("bad-database-url", "FACTPATCH_DATABASE_URL must be a postgresql:// or sqlite:// URL.")
+    return url
+
+
+def _serialize(value: Any) -> str:
+    """PostgreSQL refuses NaN, and SQLite would keep it."""
+    return to_json(value, inf_nan_mode="null").decode()
+
+
+def _postgresql(url: URL, lease_seconds: float) -> Engine:
+    # A frozen process must not keep its locks for longer than its lease.
+    options = f"-c idle_in_transaction_session_timeout={int(lease_seconds * 1000)}"
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        json_serializer=_serialize,
+        pool_pre_ping=True,
+        connect_args={"options": options, "connect_timeout": 10},
+    )
+
+
+def _sqlite(url: URL) -> Engine:
+    engine = create_engine(
+        url, json_serializer=_serialize, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None}
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+        if sqlite3.sqlite_version_info >= _FIRST_SAFE_WAL:
+            connection.execute("PRAGMA journal_mode = WAL")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine

@@ -1,0 +1,200 @@
+"""The tables. Every change here needs a migration."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal
+
+from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, MetaData, String, TypeDecorator
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from factpatch.app.schemas.common import Lane
+from factpatch.app.schemas.datasets import DatasetKind
+from factpatch.app.schemas.jobs import JobKind, JobStatus
+from factpatch.app.schemas.models import FactStatus, RevisionKind
+
+Json = dict[str, Any]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite drops the zone, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+Created = Annotated[datetime, mapped_column(insert_default=now)]
+ModelName = Annotated[str, mapped_column(ForeignKey("models.name"))]
+JobId = Annotated[str, mapped_column(ForeignKey("jobs.id"))]
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    # JSON, not JSONB: a model may generate a NUL, which JSONB refuses.
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        datetime: Moment,
+        Json: JSON(none_as_null=True),
+        list[Any]: JSON(none_as_null=True),
+        Literal: String,
+    }
+
+
+class ModelRow(Row):
+    __tablename__ = "models"
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    source: Mapped[str]
+    checkpoint: Mapped[Json | None]
+    digest: Mapped[str | None]
+    head: Mapped[int | None]
+    created_at: Mapped[Created]
+    retired_at: Mapped[datetime | None]
+
+
+class JobRow(Row):
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "status", "lane"), Index(None, "model", "kind"), Index(None, "kind", "seq"))
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[JobKind]
+    label: Mapped[str]
+    model: Mapped[ModelName]
+    revision: Mapped[int | None]
+    """The revision to work on. For an edit, the head that it expects, if any."""
+    request: Mapped[Json]
+    facts: Mapped[list[Any] | None] = mapped_column(deferred=True)
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    fingerprint: Mapped[str | None]
+
+    lane: Mapped[Lane]
+    ordered: Mapped[bool] = mapped_column(default=False)
+    """It changes its model, so it runs after the earlier jobs that do."""
+    background: Mapped[bool] = mapped_column(default=False)
+    """It runs when nothing else can, and gives way at its checkpoints."""
+    implicit: Mapped[bool] = mapped_column(default=False)
+    """Only other jobs asked for it."""
+    slot: Mapped[str | None] = mapped_column(index=True)
+    """Which artifact it makes."""
+    waiting_for: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    seconds_left: Mapped[float | None]
+
+    status: Mapped[JobStatus]
+    claims: Mapped[int] = mapped_column(default=0)
+    """The fence. Unlike `attempts`, it never falls."""
+    attempts: Mapped[int] = mapped_column(default=0)
+    worker: Mapped[str | None]
+    lease_until: Mapped[datetime | None]
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    events: Mapped[int] = mapped_column(default=0)
+    progress: Mapped[Json | None]
+    result: Mapped[Json | None]
+    error: Mapped[Json | None]
+    created_at: Mapped[Created]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class EventRow(Row):
+    __tablename__ = "job_events"
+
+    job: Mapped[JobId] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    status: Mapped[JobStatus]
+    progress: Mapped[Json | None]
+    at: Mapped[Created]
+
+
+class ResultFactRow(Row):
+    __tablename__ = "result_facts"
+
+    job: Mapped[JobId] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    report: Mapped[Json]
+
+
+class RevisionRow(Row):
+    __tablename__ = "revisions"
+
+    model: Mapped[ModelName] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[RevisionKind]
+    parent: Mapped[int | None]
+    restores: Mapped[int | None]
+    patch: Mapped[str | None]
+    digest: Mapped[str]
+    job: Mapped[JobId] = mapped_column(unique=True)
+    note: Mapped[str | None]
+    created_at: Mapped[Created]
+
+
+class FactRow(Row):
+    __tablename__ = "facts"
+    __table_args__ = (Index(None, "model", "seq"),)
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    model: Mapped[ModelName]
+    revision: Mapped[int]
+    edit: Mapped[JobId]
+    written: Mapped[Json]
+    ref: Mapped[str | None]
+
+
+class LedgerRow(Row):
+    __tablename__ = "ledger"
+
+    fact: Mapped[int] = mapped_column(ForeignKey("facts.seq"), primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    status: Mapped[FactStatus]
+
+
+class ArtifactRow(Row):
+    __tablename__ = "artifacts"
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    slot: Mapped[str] = mapped_column(index=True)
+    base: Mapped[str] = mapped_column(index=True)
+    kind: Mapped[str]
+    blob: Mapped[str]
+    summary: Mapped[Json]
+    job: Mapped[JobId] = mapped_column(unique=True)
+
+
+class DatasetRow(Row):
+    __tablename__ = "datasets"
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[DatasetKind]
+    name: Mapped[str | None]
+    size: Mapped[int]
+    blob: Mapped[str]
+    created_at: Mapped[Created]
+
+
+class WorkerRow(Row):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    pid: Mapped[int]
+    lanes: Mapped[list[Any]]
+    models: Mapped[list[Any]]
+    address: Mapped[str | None]
+    token: Mapped[str]
+    started_at: Mapped[datetime]
+    seen_at: Mapped[datetime]
+    lease_until: Mapped[datetime]
