@@ -1,0 +1,34 @@
+from fastapi import APIRouter
+
+from factpatch.app.api import job_views
+from factpatch.app.api.params import Db, Id, OfModel, Paging
+from factpatch.app.api.slow import Slow, when_finished
+from factpatch.app.schemas.audits import AuditRequest, AuditResult, FactVerdict
+from factpatch.app.schemas.common import Page
+from factpatch.app.schemas.jobs import Job
+from factpatch.app.store import audits, jobs
+
+router = APIRouter(tags=["audits"])
+Audit = Job[AuditResult]
+
+
+@router.post("/audit", status_code=202, responses=when_finished(Audit))
+async def create_audit(body: AuditRequest, slow: Slow) -> Audit:
+    """Was this fact edited? The first audit of a base model waits while a detector is trained for it."""
+    return await slow.accept(Audit, body, lambda session: audits.submit(session, body))
+
+
+@router.get("/audits")
+def list_audits(store: Db, window: Paging, model: OfModel = None) -> Page[Audit]:
+    return job_views.read_page(Audit, store, jobs.matching(kind="audit", model=model), window)
+
+
+@router.get("/audits/{id}")
+def get_audit(id: Id, store: Db) -> Audit:
+    return job_views.read(Audit, store, id, "audit")
+
+
+@router.get("/audits/{id}/facts")
+def list_audit_facts(id: Id, store: Db, window: Paging) -> Page[FactVerdict]:
+    """Each fact's verdict, in the request's order."""
+    return job_views.read_facts(FactVerdict, store, id, "audit", window)

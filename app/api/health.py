@@ -1,0 +1,46 @@
+from importlib.metadata import version
+
+from fastapi import APIRouter
+from fastapi.responses import RedirectResponse
+
+from factpatch.app.api.params import Db
+from factpatch.app.errors import Unavailable
+from factpatch.app.schemas.common import LANES, Page
+from factpatch.app.schemas.health import Health, Worker
+from factpatch.app.store import workers
+
+router = APIRouter(tags=["operations"])
+VERSION = version("factpatch")
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("/docs")
+
+
+@router.get("/healthz")
+async def is_alive() -> Health:
+    """The gateway is running."""
+    return Health(version=VERSION)
+
+
+@router.get("/readyz")
+def is_ready(store: Db) -> Health:
+    """The database and Redis answer, and each lane has a worker. Otherwise 503 says what is missing."""
+    with store.read() as session:
+        missing = [f"No worker serves the {lane} lane." for lane in LANES if not workers.live(session, lane)]
+    if store.wakeups and not store.wakeups.answers():
+        missing.append("Redis does not answer.")
+    if missing:
+        raise Unavailable("not-ready", " ".join(missing))
+    return Health(version=VERSION)
+
+
+@router.get("/workers")
+def list_workers(store: Db) -> Page[Worker]:
+    with store.read() as session:
+        items = [
+            Worker.model_validate(worker).model_copy(update={"job": workers.current_job(session, worker.id)})
+            for worker in workers.live(session)
+        ]
+    return Page(items=items, next_cursor=None)

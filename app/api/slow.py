@@ -1,0 +1,65 @@
+"""What every request that makes a job shares: Idempotency-Key, Prefer: wait, and the 202."""
+
+import asyncio
+import hashlib
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from factpatch.app.api import job_views
+from factpatch.app.api.job_views import Shape
+from factpatch.app.api.params import Db
+from factpatch.app.api.problems import Responses
+from factpatch.app.store import jobs
+from factpatch.app.store.tables import JobRow
+
+POLL_SECONDS = 0.2
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
+
+
+def when_finished(shape: type[Any]) -> Responses:
+    return {200: {"model": shape, "description": "The job has ended"}}
+
+
+@dataclass
+class Submission:
+    store: Db
+    request: Request
+    response: Response
+    idempotency_key: Annotated[
+        str | None,
+        Header(min_length=1, max_length=255, description="A retry with the same key gets the same job."),
+    ] = None
+    prefer: Annotated[
+        str | None, Header(description="`wait=N` holds the reply until the job ends or N seconds pass.")
+    ] = None
+
+    async def accept(self, shape: type[Shape], body: BaseModel, submit: Callable[[Session], JobRow]) -> Shape:
+        wait = _WAIT.search(self.prefer or "")
+        deadline = time.monotonic() + (int(wait[1]) if wait else 0)
+        job = await run_in_threadpool(self._store, shape, body, submit)
+        while job.active and time.monotonic() < deadline and not await self.request.is_disconnected():
+            await asyncio.sleep(POLL_SECONDS)
+            job = await run_in_threadpool(job_views.read, shape, self.store, job.id)
+        self.response.status_code = 202 if job.active else 200
+        self.response.headers["Location"] = f"/jobs/{job.id}"
+        return job
+
+    def _store(self, shape: type[Shape], body: BaseModel, submit: Callable[[Session], JobRow]) -> Shape:
+        key = self.idempotency_key
+        asked = f"{self.request.url.path} {self.request.headers.get('if-match')} {body.model_dump_json()}"
+        fingerprint = hashlib.sha256(asked.encode()).hexdigest()
+        with self.store.transition() as session:
+            job = (key and jobs.replayed(session, key, fingerprint)) or submit(session)
+            job.idempotency_key, job.fingerprint = key, fingerprint
+            return job_views.show(shape, session, job)
+
+
+Slow = Annotated[Submission, Depends()]

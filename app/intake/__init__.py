@@ -1,0 +1,1 @@
+"""Users' files to what the store keeps."""

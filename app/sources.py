@@ -1,0 +1,32 @@
+"""Where a model comes from: a hub repository, or a folder under the model roots."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from factpatch.app.errors import Invalid
+
+_HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+
+
+def is_folder(source: str) -> bool:
+    """For a source that `resolve` returned."""
+    return Path(source).is_absolute()
+
+
+def resolve(source: str, roots: Sequence[Path]) -> str:
+    """A hub id as it is, or a folder's real path. Whether the folder exists is for a worker to say."""
+    if _HUB_ID.fullmatch(source) and not Path(source).is_dir():
+        return source
+    # Unlike Path's methods, these do not raise on an unknown user or a loop of links.
+    folder = Path(os.path.realpath(os.path.expanduser(source)))  # noqa: PTH111
+    if not any(folder.is_relative_to(root) for root in roots):
+        raise Invalid(
+            "outside-model-roots",
+            f"{source!r} is neither a hub id nor a folder under the model roots. "
+            "Move the folder there, or add its parent to FACTPATCH_MODEL_ROOTS.",
+            field="source",
+            value=source,
+        )
+    return str(folder)
