@@ -1,0 +1,22 @@
+from pydantic import TypeAdapter
+
+from factpatch.app.schemas.builds import BuildResult
+from factpatch.app.store import builds
+from factpatch.models.builders import build
+from factpatch.models.specs.needs import Need
+from factpatch.workers.attempt import Attempt
+from factpatch.workers.supplies import StoredCheckpoints, opened, weights_of
+
+_NEED = TypeAdapter[Need](Need)
+
+
+def run(attempt: Attempt) -> None:
+    need = _NEED.validate_python(attempt.claim.request)
+    weights = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
+    with opened(attempt, weights) as [revision]:
+        artifact = build(need, revision, attempt.progress, StoredCheckpoints(attempt))
+    result = BuildResult(
+        artifact=attempt.worker.store.blobs.put(artifact.to_bytes()), summary=artifact.summary
+    )
+    with attempt.committing() as (session, job):
+        builds.commit(session, job, weights.base, result)

@@ -1,0 +1,19 @@
+from factpatch.app import sources
+from factpatch.app.errors import Invalid
+from factpatch.app.store import models
+from factpatch.models.lm import loading
+from factpatch.workers.attempt import Attempt
+from factpatch.workers.loaded import fetch
+
+
+def run(attempt: Attempt) -> None:
+    # A worker may see other files than the gateway did, so the roots are checked here too.
+    source = sources.resolve(attempt.claim.request["source"], attempt.worker.settings.roots)
+    folder = fetch(source, None, attempt.progress)
+    if not folder.is_dir():
+        raise Invalid("no-such-folder", f"There is no folder {source}.", field="source", value=source)
+    attempt.progress("inspecting", 0, 1)
+    checkpoint = loading.inspect(folder)
+    attempt.progress("inspecting", 1, 1)
+    with attempt.committing() as (session, job):
+        models.pin(session, job, checkpoint)

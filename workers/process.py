@@ -1,0 +1,74 @@
+"""A worker's life: it announces itself, serves its lanes until it is told to stop, and takes its leave."""
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from factpatch.app import listening
+from factpatch.app.process import every, outliving_faults, start_logging, stop_on_signals
+from factpatch.app.settings import Settings
+from factpatch.app.store import workers
+from factpatch.app.store.db import Store
+from factpatch.app.store.tables import WorkerRow, now
+from factpatch.models.lm.devices import configure
+from factpatch.workers import questions
+from factpatch.workers.runner import drain
+from factpatch.workers.wakeups import listen
+from factpatch.workers.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_BEATS_PER_LEASE = 6
+
+
+def run(settings: Settings, supervisor: int | None = None) -> int:
+    """Returns the exit code."""
+    start_logging(settings.log_level)
+    configure(settings.threads)
+    worker = Worker(settings, Store(settings), stop_on_signals())
+    token = secrets.token_urlsafe()
+
+    def stop_if_orphaned() -> None:
+        if os.getppid() != supervisor:
+            worker.stopping.set()
+
+    with ExitStack() as stack:
+        if supervisor is not None:
+            stack.enter_context(every(1, stop_if_orphaned))
+        address = stack.enter_context(_answering(worker, token)) if "interactive" in settings.lanes else None
+        stack.enter_context(_present(worker, address, token))
+        log.info("Worker %s serves: %s", worker.id, ", ".join(settings.lanes))
+        listen(worker, lambda: drain(worker))
+    return int(worker.faulted)
+
+
+@contextmanager
+def _answering(worker: Worker, token: str) -> Iterator[str]:
+    host = worker.settings.worker_host
+    with (
+        listening.bind(host, 0) as listener,
+        listening.serving(questions.create_app(worker, token), listener),
+    ):
+        yield listening.url_of(listener, anywhere=socket.gethostname())
+
+
+@contextmanager
+def _present(worker: Worker, address: str | None, token: str) -> Iterator[None]:
+    """Keeps the worker's row fresh, and writes it again if a sweeper took it during an outage."""
+    fixed = {"host": socket.gethostname(), "pid": os.getpid(), "address": address, "started_at": now()}
+
+    def beat() -> None:
+        row = WorkerRow(id=worker.id, token=token, lanes=worker.settings.lanes, **fixed)
+        row.models, row.seen_at, row.lease_until = worker.loaded.names(), now(), now() + worker.lease
+        with worker.store.write() as session:
+            session.merge(row)
+
+    with outliving_faults():
+        beat()
+    with every(worker.settings.lease_seconds / _BEATS_PER_LEASE, beat):
+        yield
+    with outliving_faults(), worker.store.transition() as session:
+        workers.dismiss(session, WorkerRow.id == worker.id)

@@ -1,0 +1,80 @@
+"""Claims jobs, runs their handlers, and settles each way in which a handler can stop."""
+
+import logging
+from collections.abc import Callable
+
+from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.orm import Session
+
+from factpatch.app.process import outliving_faults
+from factpatch.app.schemas.jobs import JobKind
+from factpatch.app.store import builds, claims, jobs
+from factpatch.app.store.claims import Claim
+from factpatch.app.store.tables import JobRow
+from factpatch.models.lm.devices import is_device_fault
+from factpatch.workers.attempt import Attempt, Interrupted, Settlement
+from factpatch.workers.failures import explain
+from factpatch.workers.handlers import audit, build, edit, register
+from factpatch.workers.supplies import Missing, Unfinished
+from factpatch.workers.worker import Worker
+
+log = logging.getLogger(__name__)
+
+HANDLERS: dict[JobKind, Callable[[Attempt], None]] = {
+    "register": register.run,
+    "edit": edit.run,
+    "audit": audit.run,
+    "build": build.run,
+    "hypernetwork": build.run,
+}
+
+
+def drain(worker: Worker) -> None:
+    """Does jobs until there is none for this worker."""
+    with outliving_faults():
+        while not worker.stopping.is_set() and (claim := _claim(worker)):
+            _run(Attempt(worker, claim))
+
+
+def _claim(worker: Worker) -> Claim | None:
+    lanes = worker.settings.lanes
+    # Looking first keeps an idle worker off SQLite's write lock.
+    with worker.store.read() as session:
+        if not claims.has_work(session, lanes):
+            return None
+    with worker.store.write() as session:
+        return claims.claim(session, worker.id, lanes, worker.lease)
+
+
+def _run(attempt: Attempt) -> None:
+    log.info("Job %s (%s) starts", attempt.claim.job, attempt.claim.kind)
+    with attempt.watched():
+        try:
+            HANDLERS[attempt.claim.kind](attempt)
+        except Exception as error:
+            if is_device_fault(error):
+                attempt.worker.fault(error)
+            attempt.settle(_settlement(error))
+
+
+def _settlement(error: Exception) -> Settlement:
+    def settle(session: Session, job: JobRow) -> None:
+        if isinstance(error, Interrupted) or job.cancel_requested:
+            claims.release(session, job)
+        elif isinstance(error, Missing):
+            builds.wait_for_need(session, job, error.need, error.weights)
+        elif isinstance(error, Unfinished):
+            builds.wait_for_job(session, job, error.job)
+        elif is_device_fault(error):
+            claims.lose(session, job, "the device faulted")
+        elif _is_outage(error):
+            claims.lose(session, job, "the database stopped answering")
+        else:
+            jobs.fail(session, job, explain(error))
+
+    return settle
+
+
+def _is_outage(error: Exception) -> bool:
+    dropped = isinstance(error, DBAPIError) and error.connection_invalidated
+    return dropped or isinstance(error, OperationalError)

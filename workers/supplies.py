@@ -1,0 +1,100 @@
+"""The library's view of the store: revisions, artifacts, datasets and checkpoints."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from factpatch.app.store import builds, claims, datasets, jobs, models, revisions
+from factpatch.app.store.revisions import Weights
+from factpatch.app.store.tables import ArtifactRow
+from factpatch.models.artifact import Artifact
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.needs import Need
+from factpatch.models.supplies import Revision
+from factpatch.workers.attempt import Attempt, Interrupted
+from factpatch.workers.worker import Worker
+
+
+@dataclass
+class Missing(Exception):
+    """The work needs an artifact that nobody has made."""
+
+    need: Need
+    weights: Weights
+
+
+@dataclass
+class Unfinished(Exception):
+    """The work names an artifact that another job is still making."""
+
+    job: str
+
+
+@dataclass(frozen=True)
+class StoredSupplies:
+    worker: Worker
+    weights: Weights
+
+    def get(self, need: Need) -> Artifact:
+        with self.worker.store.read() as session:
+            stored = builds.find(session, need, self.weights)
+        if stored is None:
+            raise Missing(need, self.weights)
+        return self.worker.loaded.artifact(stored.blob)
+
+    def trained(self, id: str) -> Artifact:
+        with self.worker.store.read() as session:
+            job = jobs.find(session, id)
+            if job is None or job.slot is None or job.status in ("failed", "cancelled"):
+                raise Refusal("not-trained", f"No training with the id {id!r} has succeeded or is under way.")
+            if models.get(session, job.model).digest != self.weights.base:
+                raise Refusal(
+                    "other-weights",
+                    f"{id} was trained for {job.model}, whose weights are not those of {self.weights.model}. "
+                    f"Train one for {self.weights.model}.",
+                )
+            stored = builds.newest(session, ArtifactRow.job == id)
+        if stored is None:
+            raise Unfinished(id)
+        return self.worker.loaded.artifact(stored.blob)
+
+    def text(self, dataset: str) -> str:
+        with self.worker.store.read() as session:
+            return datasets.read_text(session, self.worker.store.blobs, dataset)
+
+    def facts(self, dataset: str) -> Sequence[Fact]:
+        with self.worker.store.read() as session:
+            return datasets.read_facts(session, self.worker.store.blobs, dataset)
+
+
+@dataclass(frozen=True)
+class StoredCheckpoints:
+    attempt: Attempt
+
+    def load(self) -> Artifact | None:
+        content = self.attempt.worker.store.blobs.load_checkpoint(self.attempt.claim.job)
+        return None if content is None else Artifact.from_bytes(content)
+
+    def save(self, state: Artifact) -> None:
+        worker, claim = self.attempt.worker, self.attempt.claim
+        worker.store.blobs.save_checkpoint(claim.job, state.to_bytes())
+        with worker.store.read() as session:
+            if claim.background and claims.has_foreground_work(session, worker.settings.lanes):
+                raise Interrupted
+
+
+def weights_of(attempt: Attempt, model: str, revision: int | None) -> Weights:
+    with attempt.worker.store.read() as session:
+        return revisions.weights(session, model, revision)
+
+
+@contextmanager
+def opened(attempt: Attempt, *wanted: Weights) -> Iterator[list[Revision]]:
+    """The revisions as the library takes them, without their facts: only editors may see the ledger."""
+    worker = attempt.worker
+    with worker.loaded.hold(wanted, attempt.progress) as held:
+        yield [
+            Revision(lm, StoredSupplies(worker, weights), worker.loaded.patches(weights))
+            for lm, weights in zip(held, wanted, strict=True)
+        ]

@@ -1,0 +1,63 @@
+"""How a worker learns that there may be work: from RQ, or without Redis by polling."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from redis import Redis, RedisError
+from rq import Queue, SimpleWorker
+from rq.exceptions import StopRequested
+from rq.job import Job
+from rq.serializers import JSONSerializer
+
+from factpatch.workers.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+_RECONNECT_SECONDS = 2
+# RQ blocks on its queues for 15 seconds less than this, and only then can it notice a shutdown.
+_WORKER_TTL = 16
+
+
+def listen(worker: Worker, drain: Callable[[], None]) -> None:
+    """Calls `drain` whenever there may be work, until the worker stops."""
+    url = worker.settings.redis_url
+    while not worker.stopping.is_set():
+        drain()
+        if url:
+            _consume(url, worker, drain)
+        worker.stopping.wait(_RECONNECT_SECONDS if url else _POLL_SECONDS)
+
+
+def _consume(url: str, worker: Worker, drain: Callable[[], None]) -> None:
+    """Returns when the worker stops, or when Redis fails in a way that RQ does not survive."""
+    try:
+        _Consumer(Redis.from_url(url), worker, drain).work(logging_level="WARNING")
+    except RedisError as error:
+        log.warning("Redis does not answer: %s", error)
+
+
+class _Consumer(SimpleWorker):
+    """Does not fork, so models stay loaded."""
+
+    max_connection_wait_time = _RECONNECT_SECONDS
+
+    def __init__(self, redis: Redis, worker: Worker, drain: Callable[[], None]) -> None:
+        self._stopping, self._drain = worker.stopping, drain
+        super().__init__(
+            worker.settings.lanes, connection=redis, serializer=JSONSerializer, worker_ttl=_WORKER_TTL
+        )
+
+    def execute_job(self, job: Job, queue: Queue) -> None:
+        """The message is settled first: if this process dies in the work, the lease brings the job back."""
+        super().execute_job(job, queue)
+        self._drain()
+
+    def heartbeat(self, *args: Any, **kwargs: Any) -> None:
+        if self._stopping.is_set() and self.get_state() != "busy":
+            raise StopRequested
+        super().heartbeat(*args, **kwargs)
+
+    def _install_signal_handlers(self) -> None:
+        """RQ's would wait for the job's end. Ours hand the job back."""

@@ -1,0 +1,29 @@
+"""What the threads of one worker process share."""
+
+import logging
+import threading
+import uuid
+from datetime import timedelta
+
+from factpatch.app.settings import Settings
+from factpatch.app.store.db import Store
+from factpatch.workers.loaded import Loaded
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, settings: Settings, store: Store, stopping: threading.Event) -> None:
+        self.id = uuid.uuid4().hex
+        self.settings = settings
+        self.store = store
+        self.loaded = Loaded(settings, store.blobs)
+        self.lease = timedelta(seconds=settings.lease_seconds)
+        self.stopping = stopping
+        self.faulted = False
+
+    def fault(self, error: BaseException) -> None:
+        """After a device fault nothing in this process can be trusted."""
+        log.error("The device faulted; this worker exits", exc_info=error)
+        self.faulted = True
+        self.stopping.set()
