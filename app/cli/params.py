@@ -1,0 +1,36 @@
+"""Arguments and options that several commands take."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+Url = Annotated[str, typer.Option(envvar="FACTPATCH_URL", help="The service's address.")]
+DataDir = Annotated[Path | None, typer.Option(help="Where records and artifacts are kept.")]
+ModelRef = Annotated[str, typer.Argument(help="A model, such as gpt2, or a revision, such as gpt2@3.")]
+Subject = Annotated[str | None, typer.Option(help="What the prompt is about, as whole words of it.")]
+Note = Annotated[str | None, typer.Option(help="Why, for the log.")]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to show.")]
+Method = Annotated[str, typer.Option(help="auto, rome, memit, mend, malmen or unke.")]
+Options = Annotated[str, typer.Option(metavar="JSON", help="The method's options.")]
+Checks = Annotated[str, typer.Option(metavar="JSON", help="The gates that the edit must pass.")]
+
+
+def given(**values: object) -> dict[str, Any]:
+    """The flags that were given. The others are left to the environment and the defaults."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def tuning(method: str, options: str, checks: str) -> dict[str, Any]:
+    """The fields of an edit that say how it is made."""
+    return {"method": method, "options": _json(options, "--options"), "checks": _json(checks, "--checks")}
+
+
+def _json(text: str, flag: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"not JSON: {error}", param_hint=flag) from error
