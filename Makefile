@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: run demo test lint lock
+
+run: $(INSTALLED)
+	$(BIN)/factpatch serve --model gpt2=openai-community/gpt2
+
+demo: $(INSTALLED)
+	$(BIN)/factpatch demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Resolves pyproject.toml afresh. The build tag and CUDA's packages depend on the machine, so they stay out.
+lock:
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/pip install --quiet "$$(grep '^torch==' requirements.lock)" ".[dev]"
+	{ echo '# Constraints for pip, written by `make lock`.'; \
+	  build/lock/bin/pip freeze --exclude factpatch | sed 's/+.*//' | grep -Ev '^(nvidia|cuda|triton)'; \
+	} > build/requirements.lock
+	mv build/requirements.lock requirements.lock
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("factpatch needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing the dependencies into .venv. The first time takes a few minutes."
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[dev]"
+	touch $@
