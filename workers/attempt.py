@@ -108,4 +108,5 @@ class Attempt:
         log.error("Job %s %s; this worker exits", self.claim.job, cause)
         with outliving_faults():
             self.settle(settlement)
+            self.worker.leave()
         os._exit(1)

@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from factpatch.app import listening
 from factpatch.app.process import every, outliving_faults, start_logging, stop_on_signals
 from factpatch.app.settings import Settings
-from factpatch.app.store import workers
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import WorkerRow, now
 from factpatch.models.lm.devices import configure
@@ -70,5 +69,5 @@ def _present(worker: Worker, address: str | None, token: str) -> Iterator[None]:
         beat()
     with every(worker.settings.lease_seconds / _BEATS_PER_LEASE, beat):
         yield
-    with outliving_faults(), worker.store.transition() as session:
-        workers.dismiss(session, WorkerRow.id == worker.id)
+    with outliving_faults():
+        worker.leave()

@@ -33,7 +33,7 @@ def drain(worker: Worker) -> None:
     """Does jobs until there is none for this worker."""
     with outliving_faults():
         while not worker.stopping.is_set() and (claim := _claim(worker)):
-            _run(Attempt(worker, claim))
+            run(Attempt(worker, claim))
 
 
 def _claim(worker: Worker) -> Claim | None:
@@ -46,7 +46,7 @@ def _claim(worker: Worker) -> Claim | None:
         return claims.claim(session, worker.id, lanes, worker.lease)
 
 
-def _run(attempt: Attempt) -> None:
+def run(attempt: Attempt) -> None:
     log.info("Job %s (%s) starts", attempt.claim.job, attempt.claim.kind)
     with attempt.watched():
         try:

@@ -59,5 +59,8 @@ class _Consumer(SimpleWorker):
             raise StopRequested
         super().heartbeat(*args, **kwargs)
 
+    def subscribe(self) -> None:
+        """RQ's remote commands cannot stop this kind of worker, and their thread can hold up a shutdown."""
+
     def _install_signal_handlers(self) -> None:
         """RQ's would wait for the job's end. Ours hand the job back."""

@@ -6,7 +6,9 @@ import uuid
 from datetime import timedelta
 
 from factpatch.app.settings import Settings
+from factpatch.app.store import workers
 from factpatch.app.store.db import Store
+from factpatch.app.store.tables import WorkerRow
 from factpatch.workers.loaded import Loaded
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,11 @@ class Worker:
         self.lease = timedelta(seconds=settings.lease_seconds)
         self.stopping = stopping
         self.faulted = False
+
+    def leave(self) -> None:
+        """Takes the worker off the list of those that are alive."""
+        with self.store.transition() as session:
+            workers.dismiss(session, WorkerRow.id == self.id)
 
     def fault(self, error: BaseException) -> None:
         """After a device fault nothing in this process can be trusted."""

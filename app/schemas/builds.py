@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import ConfigDict, JsonValue, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from factpatch.app.schemas.common import Name, View
 from factpatch.app.schemas.jobs import Job, Step
@@ -35,5 +35,4 @@ class HypernetworkRequest(HypernetworkNeed):
 class Hypernetwork(Job[BuildResult]):
     """A training. Its id is what an edit gives as `options.hypernetwork`."""
 
-    curve: list[Step]
-    """The losses so far, thinned to at most 500 points for each set of metrics."""
+    curve: list[Step] = Field(description="The losses so far, at most 500 points for each set of metrics.")

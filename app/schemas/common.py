@@ -45,10 +45,15 @@ class View(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
 
-class Page(View, Generic[T]):
+class GenericView(View):
+    """pydantic looks for a generic model's docstrings in the wrong source, so these use `description`."""
+
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
+
+class Page(GenericView, Generic[T]):
     items: list[T]
-    next_cursor: str | None
-    """Send it as `cursor` for the next page. Null on the last."""
+    next_cursor: str | None = Field(description="Send it as `cursor` for the next page. Null on the last.")
 
 
 class FieldError(View):

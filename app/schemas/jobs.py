@@ -3,7 +3,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field, JsonValue
 
-from factpatch.app.schemas.common import Lane, ProblemDetails, View
+from factpatch.app.schemas.common import GenericView, Lane, ProblemDetails, View
 
 JobKind = Literal["register", "edit", "rollback", "audit", "build", "hypernetwork"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -20,25 +20,22 @@ class Step(View):
     metrics: dict[str, float] = Field(default_factory=dict)
 
 
-class Job(View, Generic[Result]):
+class Job(GenericView, Generic[Result]):
     id: str
     kind: JobKind
     model: str
     lane: Lane
     status: JobStatus
-    message: str
-    """The status in a sentence."""
-    place: int | None
-    """The place in its lane's queue, from 1."""
-    waiting_for: str | None
-    """The job that makes something that this one needs."""
-    seconds_left: float | None
-    """What remains of a training's time budget: its own, or that of the training that it waits for."""
+    message: str = Field(description="The status in a sentence.")
+    place: int | None = Field(description="The place in its lane's queue, from 1.")
+    waiting_for: str | None = Field(description="The job that makes something that this one needs.")
+    seconds_left: float | None = Field(
+        description="The time budget that remains of this training, or of the one that it waits for."
+    )
     attempts: int
     cancel_requested: bool
     progress: Step | None
-    request: dict[str, JsonValue]
-    """What was asked, without the facts."""
+    request: dict[str, JsonValue] = Field(description="What was asked, without the facts.")
     result: Result | None
     error: ProblemDetails | None
     created_at: datetime
