@@ -27,10 +27,10 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket, *, anywhere: str) -> str:
-    """The socket's address. `anywhere` is the host to name if it listens on every interface."""
+    """The socket's address. `anywhere` is the host to look up if it listens on every interface."""
     host, port = listener.getsockname()[:2]
     if ipaddress.ip_address(host).is_unspecified:
-        host = anywhere
+        host = socket.gethostbyname(anywhere)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from factpatch.app.schemas.common import Page
-from factpatch.app.schemas.jobs import Job, JobKind
+from factpatch.app.schemas.jobs import Job, JobKind, Step
 from factpatch.app.store import claims, jobs, workers
 from factpatch.app.store.db import Store
 from factpatch.app.store.paging import Window, page
@@ -63,7 +63,7 @@ def _queued(session: Session, job: JobRow, place: int) -> str:
     if earlier := claims.predecessor(session, job):
         sentence += f" It runs after edit {earlier} of the same model."
     if not workers.live(session, job.lane):
-        sentence += " No worker serves that lane at the moment."
+        sentence += " No worker is ready in that lane yet."
     return sentence
 
 
@@ -77,5 +77,8 @@ def _status(job: JobRow) -> str:
         return f"Finished {job.label}{f': {outcome}' if outcome else ''}."
     if job.cancel_requested:
         return "Cancelling: the worker stops at its next step."
-    step = " ({stage}, {done} of {total})".format_map(job.progress) if job.progress else ""
-    return f"Now {job.label}{step}."
+    if job.progress is None:
+        return f"Now {job.label}."
+    step = Step.model_validate(job.progress)
+    stage = "" if step.stage == job.label else f"{step.stage}, "
+    return f"Now {job.label} ({stage}{step.done} of {step.total})."

@@ -5,12 +5,14 @@ import hashlib
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from factpatch.app.api import job_views
@@ -47,7 +49,9 @@ class Submission:
         job = await run_in_threadpool(self._store, shape, body, submit)
         while job.active and time.monotonic() < deadline and not await self.request.is_disconnected():
             await asyncio.sleep(POLL_SECONDS)
-            job = await run_in_threadpool(job_views.read, shape, self.store, job.id)
+            # The job is accepted, so an outage must not turn the reply into an error.
+            with suppress(OperationalError):
+                job = await run_in_threadpool(job_views.read, shape, self.store, job.id)
         self.response.status_code = 202 if job.active else 200
         self.response.headers["Location"] = f"/jobs/{job.id}"
         return job

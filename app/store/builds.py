@@ -20,8 +20,8 @@ _LABELS = {
 
 
 def _slot(need: Need, weights: Weights) -> str:
-    """Hypernetworks of one method share a slot, so that an edit gets the newest however it was trained."""
-    key = need.method if isinstance(need, HypernetworkNeed) else need.key
+    """Hypernetworks of one method and profile share a slot, so that an edit gets the newest of them."""
+    key = f"{need.method}/{need.profile}" if isinstance(need, HypernetworkNeed) else need.key
     return f"{weights.digest if need.per_revision else weights.base}/{key}"
 
 

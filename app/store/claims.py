@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 
 from sqlalchemy import ColumnElement, Select, exists, func, literal, select, tuple_, update
 from sqlalchemy.orm import Session, aliased
@@ -35,16 +36,18 @@ class Claim:
     request: Json
 
 
-def _next(lanes: Sequence[Lane]) -> Select[int]:
+@cache
+def _next(*lanes: Lane) -> Select[int]:
+    """Cached, because building the statement is most of what an idle worker does."""
     return select(JobRow.seq).where(_claimable, JobRow.lane.in_(lanes)).order_by(*_turn).limit(1)
 
 
 def has_work(session: Session, lanes: Sequence[Lane]) -> bool:
-    return session.scalar(_next(lanes)) is not None
+    return session.scalar(_next(*lanes)) is not None
 
 
 def has_foreground_work(session: Session, lanes: Sequence[Lane]) -> bool:
-    return session.scalar(_next(lanes).where(~JobRow.background)) is not None
+    return session.scalar(_next(*lanes).where(~JobRow.background)) is not None
 
 
 def place(session: Session, job: JobRow) -> int:
@@ -63,7 +66,7 @@ def predecessor(session: Session, job: JobRow) -> str | None:
 
 
 def claim(session: Session, worker: str, lanes: Sequence[Lane], lease: timedelta) -> Claim | None:
-    chosen = _next(lanes).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+    chosen = _next(*lanes).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
     job = session.scalar(
         update(JobRow)
         .where(JobRow.seq == chosen)

@@ -6,6 +6,7 @@ from tests.service.servers import until
 from tests.tiny import EASY
 
 WAIT = {"Prefer": "wait=500"}
+UNGATED = dict.fromkeys(["held", "perplexity", "base_perplexity", "retained"])
 LONG = {"options": EASY["options"] | {"steps": 300, "stop_loss": 0}}
 ENDLESS = {"options": EASY["options"] | {"steps": 10_000, "stop_loss": 0}}
 

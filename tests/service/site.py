@@ -11,7 +11,8 @@ from factpatch.app.service import running
 from factpatch.app.settings import Settings
 from factpatch.app.store import claims
 from factpatch.app.store.db import Store
-from factpatch.workers.runner import drain
+from factpatch.workers.attempt import Attempt
+from factpatch.workers.runner import drain, run
 from factpatch.workers.worker import Worker
 from tests.service.api import Api, result_of
 
@@ -48,6 +49,10 @@ class Site:
         """Takes the next job as a worker would, and then does nothing with it."""
         with self.store.write() as session:
             return claims.claim(session, "idle", LANES, timedelta(seconds=seconds))
+
+    def step(self):
+        """Lets the worker make one attempt at the next job."""
+        run(Attempt(self.worker, self.claim()))
 
     def new_worker(self, **settings):
         return Worker(self.settings.model_copy(update=settings), self.store, threading.Event())

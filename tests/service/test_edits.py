@@ -6,12 +6,11 @@ import torch
 from factpatch.app.store import revisions
 from factpatch.models.lm import loading
 from factpatch.models.lm.completion import complete
-from tests.service.api import fact, ok, refused, result_of
+from tests.service.api import UNGATED, fact, ok, refused, result_of
 from tests.service.site import on_sqlite
 from tests.tiny import EASY_OPTIONS
 
 FEEBLE = EASY_OPTIONS | {"clamp": 0.001}
-UNGATED = dict.fromkeys(["held", "perplexity", "base_perplexity", "retained"])
 
 
 def test_an_applied_edit_appends_a_revision_and_enters_the_log_and_the_ledger(site, api, model):

@@ -3,8 +3,6 @@
 import pytest
 
 from factpatch.models.specs.base import Refusal
-from factpatch.workers import runner
-from factpatch.workers.attempt import Attempt
 from factpatch.workers.handlers import build as build_handler
 from tests.service.api import ok, refused, result_of
 from tests.service.site import on_sqlite
@@ -18,7 +16,7 @@ def waiting(site, api, unseen):
     """Edits of two names for the same new weights, which wait for their statistics."""
     edits = [api.edit(name) for name in [site.register(unseen), site.register(unseen)]]
     for _ in edits:
-        runner.run(Attempt(site.worker, site.claim()))
+        site.step()
     return [api.job(edit) for edit in edits]
 
 
