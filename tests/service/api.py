@@ -1,5 +1,7 @@
 """Plain HTTP with a few shorthands. The tests do not use the product's client, which would hide the wire."""
 
+import json
+
 import httpx
 
 from tests.service.servers import until
@@ -7,6 +9,14 @@ from tests.tiny import EASY
 
 WAIT = {"Prefer": "wait=500"}
 UNGATED = dict.fromkeys(["held", "perplexity", "base_perplexity", "retained"])
+EASY_FLAGS = [
+    "--method",
+    "memit",
+    "--options",
+    json.dumps(EASY["options"]),
+    "--checks",
+    json.dumps(EASY["checks"]),
+]
 LONG = {"options": EASY["options"] | {"steps": 300, "stop_loss": 0}}
 ENDLESS = {"options": EASY["options"] | {"steps": 10_000, "stop_loss": 0}}
 

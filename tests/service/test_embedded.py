@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.service import servers
-from tests.service.api import ENDLESS, LONG, WAIT, Api, fact, ok, result_of
+from tests.service.api import EASY_FLAGS, ENDLESS, LONG, WAIT, Api, fact, ok, result_of
 from tests.service.servers import FACTPATCH, is_running, until
 from tests.tiny import EASY
 
@@ -126,17 +126,9 @@ def test_questions_are_answered_during_a_long_edit(service):
 
 
 def test_the_commands_edit_ask_log_and_roll_back(service):
-    tuning = [
-        "--method",
-        "memit",
-        "--options",
-        json.dumps(EASY["options"]),
-        "--checks",
-        json.dumps(EASY["checks"]),
-    ]
     prompt, note = fact()["prompt"], "[bold]odd[/x] \x1b[2J"
     assert "Registered cli" in service.run("models", "add", "cli", service.checkpoints / "a/tiny").stdout
-    edit = service.run("edit", "cli", prompt, "Oslo", "--subject", "France", "--note", note, *tuning)
+    edit = service.run("edit", "cli", prompt, "Oslo", "--subject", "France", "--note", note, *EASY_FLAGS)
     assert (edit.returncode, edit.stdout.splitlines()[-1]) == (0, "Applied as cli@1."), edit.stderr
     assert service.run("ask", "cli", prompt, "--max-tokens", "1").stdout == " Oslo\n"
     assert "cli@2 has the weights and facts of cli@0" in service.run("rollback", "cli", "0").stdout
