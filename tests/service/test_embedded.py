@@ -98,7 +98,7 @@ def test_an_edit_of_a_chat_model_holds_through_chat(service):
         ("completions", {"prompt": "The " * 300}, 400, "prompt"),
         ("completions", {"prompt": "The", "model": "tiny@9"}, 404, None),
         ("chat/completions", {"messages": []}, 400, "messages"),
-        ("chat/completions", {"messages": [{"role": "user", "content": "No template"}]}, 400, None),
+        ("chat/completions", {"messages": [{"role": "user", "content": "No template"}]}, 400, "messages"),
     ],
 )
 def test_what_cannot_be_answered_is_refused_in_openais_shape(service, path, fields, status, param):
