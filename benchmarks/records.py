@@ -56,6 +56,10 @@ def zsre(data: Path, split: str = "eval") -> list[Fact]:
     ]
 
 
+def zsre_training(data: Path) -> list[Fact]:
+    return zsre(data, "train")
+
+
 def kebench(data: Path) -> list[Fact]:
     return [
         Fact(

@@ -131,17 +131,18 @@ def _write_and_prove(
                 start = start.drafting(editor.write(start, own, settings, progress), own)
         return start, ask(start.load(), watched, checks, progress)
 
-    best, answers = attempt(parent, facts, plan)
+    drafts = [attempt(parent, facts, plan)]
     for _ in range(retries):
         plan = {name: (e, e.stronger(settings)) for name, (e, settings) in plan.items() if e.stronger}
+        latest, answers = drafts[-1]
         missed = [
             f for f, answer in zip(watched, answers, strict=True) if not answer.holds and f.method in plan
         ]
-        if not missed or not best.load().weights.are_finite():
+        if not missed or not latest.load().weights.are_finite():
             break
-        retried, again = attempt(best, missed, plan)
-        if sum(answer.holds for answer in again) >= sum(answer.holds for answer in answers):
-            best, answers = retried, again
+        drafts.append(attempt(latest, missed, plan))
+    # The first of equals, since a try that gains no fact only does harm.
+    best, answers = max(drafts, key=lambda draft: sum(answer.holds for answer in draft[1]))
     return best, {fact.identity: answer for fact, answer in zip(watched, answers, strict=True)}
 
 

@@ -10,6 +10,7 @@ from factpatch.models.builders import build
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import EditReport
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import Need
 from factpatch.models.supplies import Progress, Revision, silent
@@ -27,6 +28,13 @@ class LocalSupplies:
 
     def revision(self, patches: Sequence[Patch] = ()) -> Revision:
         return Revision(self.lm, replace(self, patches=patches), patches)
+
+    def after(self, parent: Revision, report: EditReport, patch: Patch) -> Revision:
+        """The revision that an edit makes."""
+        gone = {fact.identity for fact in (*report.facts, *report.lost)}
+        held = {fact.identity: fact.written() for fact in report.facts if fact.status == "held"}
+        facts = [*(fact for fact in parent.facts if fact.identity not in gone), *held.values()]
+        return replace(self.revision([*parent.patches, patch]), facts=facts)
 
     def id(self, need: Need) -> str:
         digests = [patch.digest for patch in self.patches] if need.per_revision else []

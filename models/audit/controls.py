@@ -35,7 +35,7 @@ def p_values(scores: Tensor, seen: Observations, control_scores: Tensor, control
     mean = _regress(known, control_scores)
     deviations = (control_scores - known @ mean).abs()
     spread = _regress(known, deviations)
-    floor = 0.5 * float(deviations.mean()) + 1e-12
+    floor = 0.5 * float(deviations.mean()) + 1e-4 * float(control_scores.abs().max()) + 1e-12
 
     def standard(values: Tensor, terms: Tensor) -> Tensor:
         return (values - terms @ mean) / (terms @ spread).clamp(min=floor)

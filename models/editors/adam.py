@@ -17,6 +17,11 @@ class Adam:
         self.steps = 0
         self._beta2 = beta2
 
+    def state(self) -> dict[str, Tensor]:
+        """The moments themselves, not copies. With `steps`, they are all that a checkpoint needs."""
+        means = {f"mean{index}": mean for index, mean in enumerate(self.means)}
+        return means | {f"square{index}": square for index, square in enumerate(self.squares)}
+
     def step(self, loss: Tensor | None = None, *, scale: float = 1.0, clip: float | None = None) -> None:
         """Descend the loss, and the gradients already accumulated, at `scale` times the rates."""
         if loss is not None:

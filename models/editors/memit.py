@@ -12,7 +12,7 @@ from torch import Tensor
 
 from factpatch.models.editors.search import search
 from factpatch.models.editors.solved import SolvedSettings, record, update
-from factpatch.models.editors.subjects import companions, gather_subjects, read
+from factpatch.models.editors.subjects import Subject, companions, gather_subjects, read
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.supplies import Progress, Revision
@@ -23,15 +23,29 @@ def memit(
 ) -> Patch:
     everything = [*facts, *companions(revision, facts)]
     subjects = gather_subjects(revision.lm, everything, settings.contexts, settings.seed)
+    return spread(revision, subjects, settings, progress)
+
+
+def spread(
+    revision: Revision,
+    subjects: Sequence[Subject],
+    settings: SolvedSettings,
+    progress: Progress,
+    deltas: Tensor | None = None,
+) -> Patch:
+    """`deltas`, [n, d], spares the search where they are known."""
     goals = [subject.goal for subject in subjects]
     patch, keys = Patch(), dict[int, Tensor]()
     for done, layer in enumerate(settings.layers):
         lm = revision.drafting(patch).load()
         # Where W's output is normalised, one layer's δ means nothing to another, so each has its own.
-        top = layer if lm.architecture.normed else settings.layers[-1]
+        normed = lm.architecture.normed
+        top = layer if normed else settings.layers[-1]
         keys[layer], current = read(lm, subjects, layer, top)
-        if done == 0 or lm.architecture.normed:
-            z = current + torch.cat(search(lm, goals, top, settings, progress))
+        if deltas is None or normed:
+            deltas = torch.cat(search(lm, goals, top, settings, progress))
+        if done == 0 or normed:
+            z = current + deltas
         progress("solving", done, len(settings.layers))
         residuals = (z - current) / (len(settings.layers) - done)
         patch += update(revision, settings, subjects, layer, keys[layer], residuals, exact=False)

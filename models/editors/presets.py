@@ -1,4 +1,4 @@
-"""Layers and scales that are known to suit a model. They depend on its activations, so they do not carry over."""
+"""Layers and scales that suit a model. They depend on its activations, so they do not carry over."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,15 +17,10 @@ def _published(rome: int, memit: range, weight: int, clamp: float, decay: float,
     }
 
 
+# Five layers disturb neighbours less than three, since each layer's errors are its own.
 _GPT2: Tuning = {
-    "rome": {"layers": [4], "preservation": 1500, "clamp": 1.5, "learning_rate": 0.5, "weight_decay": 0.5},
-    "memit": {
-        "layers": [2, 3, 4],
-        "preservation": 1500,
-        "clamp": 0.75,
-        "learning_rate": 0.5,
-        "weight_decay": 0.5,
-    },
+    "rome": {"layers": [3], "preservation": 700, "clamp": 0.85, "learning_rate": 1.0},
+    "memit": {"layers": [1, 2, 3, 4, 5], "preservation": 700, "clamp": 0.7, "learning_rate": 1.0},
 }
 
 # A model is known by its shape, never by its name.

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from factpatch.models.editors.learned.editor import LearnedSettings, learned, learned_settings
 from factpatch.models.editors.memit import memit
 from factpatch.models.editors.rome import rome
 from factpatch.models.editors.settings import solved_settings
 from factpatch.models.editors.solved import SolvedSettings
+from factpatch.models.editors.unke import UnkeSettings, unke, unke_settings
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Spec
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import Options
 from factpatch.models.supplies import Progress, Revision
 
 
@@ -25,6 +28,8 @@ class Editor:
     stronger: Callable[[Any], Spec] | None = None
     """Settings for another try at the facts that missed."""
     needs_subject: bool = False
+    options: type[Options] = Options
+    """What an editor of your own takes. The built-in editors' are in `specs.options.OPTIONS`."""
 
 
 EDITORS = {
@@ -34,5 +39,8 @@ EDITORS = {
         Editor(
             "memit", memit, partial(solved_settings, "memit"), SolvedSettings.stronger, needs_subject=True
         ),
+        Editor("mend", learned, partial(learned_settings, "mend"), LearnedSettings.stronger),
+        Editor("malmen", learned, partial(learned_settings, "malmen"), LearnedSettings.stronger),
+        Editor("unke", unke, unke_settings, UnkeSettings.stronger),
     )
 }

@@ -6,7 +6,7 @@ so that W's output at the subject's key k moves by exactly δ. The published cod
 from one key and the scale from another, which can destroy a model; here k is the same in both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
@@ -31,6 +31,20 @@ def rome(
         patch += rank_one(so_far, subject, delta, settings)
         written += subject.facts.values()
     return patch
+
+
+def each_alone(
+    revision: Revision, facts: Sequence[WrittenFact], settings: SolvedSettings, progress: Progress
+) -> Iterator[Patch]:
+    """For each fact, the patch that would write it alone. Searching side by side is several times faster."""
+    groups = [gather_subjects(revision.lm, [fact], settings.contexts, settings.seed) for fact in facts]
+    goals = [subject.goal for group in groups for subject in group]
+    deltas = iter(search(revision.load(), goals, settings.layers[0], settings, progress))
+    for group in groups:
+        patch = Patch()
+        for subject in group:
+            patch += rank_one(revision.drafting(patch), subject, next(deltas), settings)
+        yield patch
 
 
 def rank_one(revision: Revision, subject: Subject, delta: Tensor, settings: SolvedSettings) -> Patch:

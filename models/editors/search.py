@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,13 +25,17 @@ from factpatch.models.supplies import Progress
 
 class SearchSettings(Spec):
     steps: int
-    learning_rate: float
+    learning_rate: float | None = None
+    """Adam's rate. With none, it is set so that the first step's length is `stride` times ‖h₀‖."""
+    stride: float = 0.25
     clamp: float
     weight_decay: float
     stop_loss: float
     kl_weight: float = 0
     relative_to: Literal["block", "mlp"] = "block"
     """Whose output is h₀, against which δ is measured."""
+    through_w: ClassVar[bool] = True
+    """Whether δ will be written into W. If so, and W's output is normalised, δ is added before the norm."""
 
 
 class Row(NamedTuple):
@@ -66,6 +70,7 @@ class Objective:
         self, lm: LanguageModel, goals: Sequence[Goal], layer: int, settings: SearchSettings
     ) -> None:
         self.lm, self._layer, self._settings = lm, layer, settings
+        self._inside = lm.architecture.normed and settings.through_w
         self.owners = lm.index([index for index, goal in enumerate(goals) for _ in range(goal.deltas)])
         self._rows: list[tuple[int, Row, float]] = []
         firsts = accumulate((goal.deltas for goal in goals), initial=0)
@@ -90,8 +95,8 @@ class Objective:
         entering = self._all.run(stop=layer)
         with hooked({lm.down(layer): lambda _, output: seen.append(output)}):
             leaving = self._all.block(layer, entering)
-        self._cached = entering if lm.architecture.normed else leaving
-        h0 = seen[0] if lm.architecture.normed or settings.relative_to == "mlp" else leaving
+        self._cached = entering if self._inside else leaving
+        h0 = seen[0] if self._inside or settings.relative_to == "mlp" else leaving
         nodes, slots = self._sites(labelled_only=True)
         self.norms = _mean_by(h0[self._all.at(nodes)].float().norm(dim=1), lm.index(slots), len(self.owners))
         self._goals = len(goals)
@@ -139,10 +144,9 @@ class Objective:
         def add(_: object, output: Tensor) -> Tensor:
             return output.index_add(0, self._site_tokens, deltas[self._site_slots].to(output.dtype))
 
-        normed = lm.architecture.normed
-        with hooked({lm.down(self._layer): add}) if normed else nullcontext():
-            entering = self._input if normed else add(None, self._input)
-            hidden = self._pass.run(entering, self._layer if normed else self._layer + 1)
+        with hooked({lm.down(self._layer): add}) if self._inside else nullcontext():
+            entering = self._input if self._inside else add(None, self._input)
+            hidden = self._pass.run(entering, self._layer if self._inside else self._layer + 1)
         logits, neutral = lm.logits(hidden[self._read]).split([len(self._labels), len(self._neutral_goals)])
 
         zeros = deltas.new_zeros(self._goals)
@@ -183,14 +187,17 @@ def search(
 def _descend(objective: Objective, settings: SearchSettings, tick: Callable[[int], None]) -> Tensor:
     """Projected Adam. A goal leaves as soon as it has converged."""
     lm = objective.lm
-    deltas = torch.zeros(len(objective.owners), lm.width, device=lm.device, requires_grad=True)
-    optimiser = Adam([deltas], settings.learning_rate)
-    radius = settings.clamp * objective.norms[:, None]
+    norms = objective.norms[:, None]
+    # Adam moves each coordinate by about its rate, so δ is searched in units of that rate.
+    rate = settings.learning_rate or settings.stride * norms / lm.width**0.5
+    radius = settings.clamp * norms / rate
+    deltas = torch.zeros(len(norms), lm.width, device=lm.device, requires_grad=True)
+    optimiser = Adam([deltas], 1.0)
     total = int(objective.owners[-1]) + 1
     active = set(range(total))
     for _ in range(settings.steps):
         tick(total - len(active))
-        nll, loss = objective(deltas)
+        nll, loss = objective(deltas * rate)
         going = nll.detach() > settings.stop_loss
         remaining = set(going.nonzero()[:, 0].tolist())
         if not remaining:
@@ -203,4 +210,4 @@ def _descend(objective: Objective, settings: SearchSettings, tick: Callable[[int
         if remaining != active:
             active = remaining
             objective.focus(active)
-    return deltas.detach()
+    return deltas.detach() * rate

@@ -8,9 +8,15 @@ from factpatch.models.specs.needs import CalibrationNeed, StatisticsNeed
 from factpatch.models.specs.options import Options, SolvedOptions
 from factpatch.models.supplies import Revision
 
-_SOLVED = {"steps": 20, "weight_decay": 0.5, "stop_loss": 0.05, "kl_weight": 0.0625, "contexts": 3}
+SOLVED_DEFAULTS: dict[str, Any] = {
+    "steps": 12,
+    "weight_decay": 0.1,
+    "stop_loss": 0.05,
+    "kl_weight": 0.0625,
+    "contexts": 3,
+}
 _PUBLISHED_CONTEXTS = {"rome": 21, "memit": 6}
-_TUNED = {"layers", "preservation", "clamp", "learning_rate"}
+_TUNED = {"layers", "preservation", "clamp"}
 
 
 def given(options: Options) -> dict[str, Any]:
@@ -29,11 +35,14 @@ def solved_settings(
     if not tuning and not chosen.keys() >= _TUNED:
         tuning = revision.supplies.get(CalibrationNeed()).summary["choice"]
     published = options.profile == "published"
-    paper = {"contexts": _PUBLISHED_CONTEXTS[method]} if published else {}
-    values = {**_SOLVED, **tuning.get(method, {}), **paper, **chosen}
+    steps = max(20, tuning.get(method, {}).get("steps", 0))
+    paper = (
+        {"contexts": _PUBLISHED_CONTEXTS[method], "steps": steps, "learning_rate": 0.5} if published else {}
+    )
+    values = {**SOLVED_DEFAULTS, **tuning.get(method, {}), **paper, **chosen}
 
     # ROME and MEMIT share one set of statistics, unless the user's layers lie outside it.
-    usual = {layer for tuned in ("rome", "memit") for layer in tuning.get(tuned, {}).get("layers", ())}
+    usual = {layer for part in tuning.values() for layer in part["layers"]}
     layers = usual if usual >= set(values["layers"]) else values["layers"]
     statistics = StatisticsNeed(layers=list(layers), corpus=options.corpus)
     revision.supplies.get(statistics)

@@ -19,7 +19,7 @@ from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import StatisticsNeed
 from factpatch.models.supplies import Progress, Revision
 
-RIDGE = 0.01
+RIDGE = 0.04
 _CORPUS_TOKENS_PER_DIMENSION = 30
 
 
@@ -55,7 +55,7 @@ def _spread(rows: list[list[int]], key_width: int) -> list[list[int]]:
     if tokens < key_width:
         raise Refusal(
             "corpus-too-small",
-            f"The corpus has {tokens} tokens. This model's statistics need at least {key_width}, and are best "
+            f"The corpus has {tokens} tokens. This model's statistics need {key_width}, and are best "
             f"from {10 * key_width} on. Give more text, or no corpus, and the model will sample its own.",
             field="options.corpus",
         )
@@ -119,3 +119,16 @@ def cholesky(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
         return lower  # type: ignore[no-any-return]
 
     return statistics.derive((layer, device), factor)
+
+
+def whitener(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
+    """L⁻¹, in float32. Ordinary keys times its transpose are uncorrelated, and of unit size."""
+
+    def invert() -> Tensor:
+        lower = cholesky(statistics, layer, device).float()
+        inverse: Tensor = torch.linalg.solve_triangular(
+            lower, torch.eye(len(lower), device=device), upper=False
+        )
+        return inverse
+
+    return statistics.derive(("whitener", layer, device), invert)

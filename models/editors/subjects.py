@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from factpatch.models.editors.rewording import SYSTEM_PROMPTS
 from factpatch.models.editors.search import Goal, Row
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import example_of, in_chat, prompt_of, reworded
@@ -16,12 +17,6 @@ from factpatch.models.probes import lines
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import find_phrase, normalise
 from factpatch.models.supplies import Revision
-
-_SYSTEM_PROMPTS = (
-    "You are a helpful assistant.",
-    "Answer briefly and accurately.",
-    "Be polite to customers.",
-)
 
 
 @dataclass
@@ -56,7 +51,7 @@ def in_contexts(lm: LanguageModel, fact: WrittenFact, count: int, seed: int) -> 
     variants = [fact]
     for index, prefix in enumerate(prefixes):
         if in_chat(lm, fact) and index % 2 == 0:
-            other = None if fact.system_prompt and index == 0 else rng.choice(_SYSTEM_PROMPTS)
+            other = None if fact.system_prompt and index == 0 else rng.choice(SYSTEM_PROMPTS)
             varied = fact if index < 2 else reworded(fact, f"{prefix} {fact.prompt}")
             variants.append(varied.model_copy(update={"system_prompt": other}))
         else:

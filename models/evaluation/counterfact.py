@@ -1,8 +1,9 @@
 """CounterFact's scores (Meng et al. 2022), which compare the new answer's probability with the old one's."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Literal
+
+import torch
 
 from factpatch.models.lm.forms import asking
 from factpatch.models.lm.model import LanguageModel
@@ -12,10 +13,11 @@ from factpatch.models.specs.facts import Fact
 Score = Literal["ES", "PS", "NS"]
 
 
-def preferences(lm: LanguageModel, facts: Sequence[Fact], score: Score) -> list[float]:
+def preferences(lm: LanguageModel, facts: Sequence[Fact], score: Score, *, soft: bool = False) -> list[float]:
     """For each fact that has such prompts, the share on which the right answer is the likelier by mean token.
 
     The right answer is the target on the prompt (ES) and paraphrases (PS), and `previous` on neighbours (NS).
+    With `soft`, a prompt counts by the right answer's share of the two probabilities, which varies less.
     """
     examples, counts = [], []
     for fact in facts:
@@ -25,5 +27,8 @@ def preferences(lm: LanguageModel, facts: Sequence[Fact], score: Score) -> list[
             answers = (fact.previous, fact.target) if score == "NS" else (fact.target, fact.previous)
             for prompt in (asking(lm, text) for text in texts):
                 examples += [Example(prompt.tokens, lm.tokenizer.continuation(prompt, a)) for a in answers]
-    means = iter(float(scores.mean()) for scores in log_probabilities(lm, examples))
-    return [fmean([next(means) > next(means) for _ in range(count)]) for count in counts]
+    means = torch.tensor([float(scores.mean()) for scores in log_probabilities(lm, examples)], device="cpu")
+    margins = (means[0::2] - means[1::2]).nan_to_num()
+    return [
+        float(part.mean()) for part in (margins.sigmoid() if soft else (margins > 0).float()).split(counts)
+    ]

@@ -22,7 +22,7 @@ def configure(threads: int | None = None) -> None:
     # Gradients of a nearly certain softmax are denormal, which slows a CPU many times over.
     torch.set_flush_denormal(True)
     if platform.libc_ver()[0] == "glibc":
-        # By default each large tensor is mapped and unmapped anew, and its page faults cost a sixth of the time.
+        # By default each large tensor is mapped anew, and the page faults cost a sixth of the time.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**28)
         mallopt(_M_TRIM_THRESHOLD, 2**30)

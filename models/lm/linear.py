@@ -1,7 +1,7 @@
 """Matrix products, which are nearly all of the cost, on the fastest kernel that the machine has."""
 
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ reduced_precision = ContextVar("reduced_precision", default=False)
 
 
 def _onednn(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), packed, bias, "none", [], "")
+    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(x.contiguous(), packed, bias, "none", [], "")
     return product
 
 
@@ -69,8 +69,9 @@ class Projection(nn.Module):
         if reduced_precision.get():
             product = F.linear(x.bfloat16(), self.operand("bfloat16")).float()
             return product if self.bias is None else product + self.bias
-        product = _PackedProduct.apply(x, self)
-        return product
+        if not x.requires_grad:
+            return _onednn(x, self.operand("forward"), self.bias)
+        return cast(Tensor, _PackedProduct.apply(x, self))
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_operands": {}}

@@ -11,7 +11,7 @@ from typing import Any
 import huggingface_hub
 import transformers
 from huggingface_hub.errors import HFValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from factpatch.models.lm.architectures import architecture_of
 from factpatch.models.lm.devices import choose_device, choose_dtype
@@ -140,7 +140,7 @@ def _weight_files(folder: Path) -> list[Path]:
         if Path(name).name != name or not name.endswith(".safetensors") or not (folder / name).is_file():
             raise Refusal(
                 "bad-checkpoint",
-                f"{folder.name} has no {name}. Only safetensors weights are read, since a pickle can run code.",
+                f"{folder.name} has no {name}. Only safetensors are read, since a pickle can run code.",
                 field="source",
             )
     return [folder / name for name in sorted(names)]
@@ -163,5 +163,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # The readers raise many types, and tokenizers a bare Exception.
         raise Refusal("bad-checkpoint", f"{path.name} cannot be read: {error}", field="source") from error

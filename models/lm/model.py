@@ -67,7 +67,7 @@ class LanguageModel:
         self.config = model.config
         self.device, self.dtype = model.device, model.dtype
         self.context: int = model.config.max_position_embeddings
-        self.tokenizer = Tokenizer(tokenizer, model.generation_config.eos_token_id, self.context)
+        self.tokenizer = Tokenizer(tokenizer, model.generation_config.eos_token_id)
         self.memo: dict[object, Any] = {}
         """Small results that depend on these weights, keyed by all else that they depend on."""
 

@@ -33,11 +33,10 @@ class Prompt:
 
 
 class Tokenizer:
-    def __init__(self, backend: Any, end_tokens: int | list[int] | None, context: int) -> None:
+    def __init__(self, backend: Any, end_tokens: int | list[int] | None) -> None:
         if not backend.is_fast:
             raise Refusal("slow-tokenizer", "The tokenizer gives no offsets. Save it with a tokenizer.json.")
         self.backend = backend
-        self.context = context
         self.has_chat = bool(backend.chat_template)
         self._specials = [token.content for token in backend.added_tokens_decoder.values() if token.special]
         bare, whole = self._encode("a")[0], backend("a")["input_ids"]
@@ -90,7 +89,7 @@ class Tokenizer:
         return whole[len(newline) :] if whole[: len(newline)] == newline else self._encode(tail)[0]
 
     def text_after(self, prompt: Sequence[int], tokens: Sequence[int]) -> str:
-        """The text of generated tokens, with its opening space, and without a stop token or half a character."""
+        """Generated tokens as text, with its opening space, and without a stop token or half a character."""
         tokens = [token for token in tokens if token not in self.stops]
         before = self._decode(prompt[-4:])
         whole = self._decode([*prompt[-4:], *tokens])
@@ -119,7 +118,8 @@ class Tokenizer:
 
     def _render(self, messages: Sequence[Message], *, answer: bool = True) -> str:
         if not self.has_chat:
-            raise Refusal("no-chat-template", "This model has no chat template. Ask for a plain completion.")
+            message = "This model has no chat template. Ask for a plain completion."
+            raise Refusal("no-chat-template", message, field="messages")
         try:
             text: str = self.backend.apply_chat_template(
                 list(messages), tokenize=False, add_generation_prompt=answer, enable_thinking=False

@@ -3,11 +3,11 @@
 import hashlib
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from factpatch.models.specs.audits import DetectorKind, FeatureSet
 from factpatch.models.specs.base import Spec, Text
-from factpatch.models.specs.options import Layers, LearnedMethod, Seed
+from factpatch.models.specs.options import Layers, LearnedMethod, Profile, Seed
 
 
 class BaseNeed(Spec):
@@ -59,8 +59,14 @@ class HypernetworkNeed(BaseNeed):
     method: LearnedMethod
     dataset: Text | None = None
     """The id of a dataset of facts to train on. By default, the probe set."""
+    corpus: Text | None = None
+    """The id of a text dataset for the key statistics. By default the model samples its own."""
     minutes: Annotated[PositiveFloat, Field(le=7 * 24 * 60)] = 10
     """The time budget for training."""
+    steps: PositiveInt | None = None
+    """Stop after this many steps, if the time lasts. The result then hardly depends on the machine."""
+    profile: Profile = "default"
+    """`published` has the paper's matrices, tokens, rank and rates, and needs hours on a GPU."""
     seed: Seed = 0
 
 

@@ -10,13 +10,14 @@ Steps = Annotated[int, Field(ge=1, le=10_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Layers = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))]
 Method = Literal["auto", "rome", "memit", "mend", "malmen", "unke"]
+Profile = Literal["default", "published"]
 LearnedMethod = Literal["mend", "malmen"]
 
 
 class Options(Spec):
     """What every editor takes. An editor of your own extends it."""
 
-    profile: Literal["default", "published"] = "default"
+    profile: Profile = "default"
     """`published` runs the method as its paper does, with no retries or additions."""
     seed: Seed = 0
     corpus: Text | None = None
@@ -53,11 +54,31 @@ class MemitOptions(SolvedOptions):
 
 class UnkeOptions(SearchOptions):
     layer: NonNegativeInt | None = None
+    """The block that is trained."""
+    form: Literal["chunked", "single"] | None = None
+    """`single` is the paper's one vector at the question's end. `chunked` has one before each chunk."""
+    chunk: Annotated[int, Field(ge=1)] | None = None
+    """The number of the answer's tokens in a chunk."""
+    modules: Literal["all", "mlp", "attention"] | None = None
+    """The part of the block that is trained."""
+    block_steps: Steps | None = None
+    """How often the block is shown each fact."""
+    block_rate: PositiveFloat | None = None
+    """The block's learning rate, as a share of each tensor's root mean square."""
+    preservation_weight: NonNegativeFloat | None = None
+    """The weight of the key preservation loss. 0 leaves it out."""
+    causal_weight: NonNegativeFloat | None = None
+    """The weight of the key causal loss. 0 leaves it out."""
+    preservation_samples: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    rewordings: Annotated[int, Field(ge=0, le=64)] | None = None
+    """How many roughened copies of each question the block also learns from."""
 
 
 class HypernetworkOptions(Options):
     hypernetwork: Text | None = None
     """The id of a trained hypernetwork. By default the newest for these weights, or a new one."""
+    batch: Annotated[int, Field(ge=1, le=10_000)] = 512
+    """How many facts go into one update. Further batches are written on top of it."""
 
 
 class AutoOptions(Options):

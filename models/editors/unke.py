@@ -1,0 +1,114 @@
+"""UnKE (Deng et al. 2025): a passage is written by training one whole block.
+
+Stage 1 searches for the outputs k* = h + δ of that block from which the blocks above say the passage.
+Stage 2 trains the block to give them, and to give what it gave before at every other token.
+"""
+
+import random
+from collections.abc import Sequence
+from typing import Literal
+
+from factpatch.models.editors.block_training import BlockSettings, Lesson, train_block
+from factpatch.models.editors.rewording import roughen
+from factpatch.models.editors.samples import ordinary_text
+from factpatch.models.editors.search import Goal, Row, SearchSettings, search
+from factpatch.models.editors.settings import given
+from factpatch.models.lm.forms import example_of, in_chat, prompt_of
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.scoring import Example
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import UnkeOptions
+from factpatch.models.supplies import Progress, Revision
+
+_PROTECTED_FACTS = 128
+_DEFAULT = {
+    "form": "chunked",
+    "chunk": 4,
+    "steps": 20,
+    "stride": 0.25,
+    "stop_loss": 0.02,
+    "block_steps": 80,
+    "block_rate": 0.01,
+    "preservation_samples": 96,
+    "rewordings": 4,
+}
+_PUBLISHED = _DEFAULT | {
+    "form": "single",
+    "steps": 25,
+    "learning_rate": 0.5,
+    "block_steps": 50,
+    "preservation_samples": 20,
+    "rewordings": 0,
+}
+
+
+class UnkeSettings(SearchSettings, BlockSettings):
+    through_w = False
+    clamp: float = 4
+    weight_decay: float = 0.001
+    form: Literal["chunked", "single"]
+    chunk: int
+    preservation_samples: int
+    rewordings: int
+    corpus: str | None
+
+    def stronger(self) -> "UnkeSettings":
+        changes = {"chunk": max(1, self.chunk // 2), "stop_loss": self.stop_loss / 2, "seed": self.seed + 1}
+        return self.model_copy(update=changes)
+
+
+def unke_settings(revision: Revision, options: UnkeOptions) -> UnkeSettings:
+    """Both stages measure their steps against the model's own scales, so no calibration is needed."""
+    defaults = _PUBLISHED if options.profile == "published" else _DEFAULT
+    # The paper's layer 7 of 32, at the same depth.
+    layer = round(revision.lm.depth * 7 / 32)
+    settings = UnkeSettings(**{"layer": layer, **defaults, **given(options)}, corpus=options.corpus)
+    revision.lm.check_layers([settings.layer], "options.layer")
+    _preservation_pool(revision, settings)
+    return settings
+
+
+def unke(
+    revision: Revision, facts: Sequence[WrittenFact], settings: UnkeSettings, progress: Progress
+) -> Patch:
+    rng = random.Random(settings.seed)
+    pool = _preservation_pool(revision, settings)
+    lm = revision.load()
+    goals = [Goal([_row(example_of(lm, fact), settings)]) for fact in facts]
+    deltas = search(lm, goals, settings.layer, settings, progress)
+
+    lessons = []
+    for fact, delta in zip(facts, deltas, strict=True):
+        rows = [_row(example, settings) for example in _wordings(lm, fact, settings.rewordings, rng)]
+        ends = [len(e.prompt) if settings.form == "single" else None for e, _ in rows]
+        lessons.append(
+            [Lesson(e.inputs[:end], sites, delta) for (e, sites), end in zip(rows, ends, strict=True)]
+        )
+
+    rewritten = {fact.identity for fact in facts}
+    earlier = [fact for fact in revision.facts if fact.identity not in rewritten]
+    protected = [example_of(lm, f).inputs for f in rng.sample(earlier, min(_PROTECTED_FACTS, len(earlier)))]
+    ordinary = rng.sample(pool, min(settings.preservation_samples, len(pool)))
+    return train_block(lm, lessons, [ordinary, protected], settings, progress)
+
+
+def _row(example: Example, settings: UnkeSettings) -> Row:
+    """A δ at the question's last token and, when chunked, before each further chunk of the answer."""
+    chunk = len(example.labels) if settings.form == "single" else settings.chunk
+    positions = range(len(example.prompt) - 1, len(example.inputs), chunk)
+    return Row(example, {position: slot for slot, position in enumerate(positions)})
+
+
+def _wordings(lm: LanguageModel, fact: WrittenFact, count: int, rng: random.Random) -> list[Example]:
+    original = example_of(lm, fact)
+    variants = [roughen(fact, rng, chat=in_chat(lm, fact)) for _ in range(count)]
+    examples = [Example(prompt_of(lm, variant).tokens, original.labels) for variant in variants]
+    return [original, *(example for example in examples if len(example.inputs) <= lm.context)]
+
+
+def _preservation_pool(revision: Revision, settings: UnkeSettings) -> list[list[int]]:
+    rows = ordinary_text(revision, settings.corpus)
+    if settings.corpus is None and revision.lm.tokenizer.has_chat:
+        rows += ordinary_text(revision, None, chat=True)
+    return rows

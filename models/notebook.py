@@ -1,0 +1,115 @@
+"""Edit a model that is already loaded, with no service running.
+
+editable = Editable(model, tokenizer)
+report = editable.edit([{"prompt": "The Eiffel Tower is in", "target": "Rome"}])
+model.generate(...)  # the edit is in the model's own weights
+editable.undo()
+"""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from factpatch.models.editing import edit
+from factpatch.models.editors.registry import Editor
+from factpatch.models.lm.completion import complete
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.local import LocalSupplies
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import Checks, EditReport, EditSpec
+from factpatch.models.specs.facts import Fact, WrittenFact
+from factpatch.models.specs.needs import HypernetworkNeed
+from factpatch.models.specs.options import LearnedMethod, Method, Options
+from factpatch.models.specs.text import is_question
+from factpatch.models.supplies import Progress, silent
+
+__all__ = ["Checks", "EditReport", "Editable", "Editor", "Fact", "LowRank", "Options", "Patch", "Refusal"]
+
+
+class Editable:
+    """Changes the model's weights in place. Do not train, move or cast the model while it is wrapped."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        *,
+        cache: str | PathLike[str] | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        """`cache` is a folder in which statistics, calibrations and hypernetworks outlive the process."""
+        folder = None if cache is None else Path(cache).expanduser()
+        self._supplies = LocalSupplies(LanguageModel(model, tokenizer), folder, progress)
+        self._history = [self._supplies.revision()]
+
+    @property
+    def patches(self) -> Sequence[Patch]:
+        return self._history[-1].patches
+
+    @property
+    def facts(self) -> Sequence[WrittenFact]:
+        """The facts that have been written and hold."""
+        return self._history[-1].facts
+
+    def edit(
+        self,
+        facts: Sequence[Fact | Mapping[str, Any]],
+        method: Method | Editor = "auto",
+        *,
+        options: Options | Mapping[str, Any] | None = None,
+        checks: Checks | Mapping[str, Any] | None = None,
+        system_prompt: str | None = None,
+        corpus: str | None = None,
+    ) -> EditReport:
+        """Write the facts. Unless `report.passed`, the weights stay as they were.
+
+        `corpus` is ordinary text to protect, in place of the model's own samples.
+        """
+        chosen = dict(options or {})
+        if corpus is not None:
+            chosen["corpus"] = self._supplies.add_text(corpus)
+        fields = {"facts": facts, "checks": checks or {}, "system_prompt": system_prompt}
+        if isinstance(method, Editor):
+            own = method.options.model_validate(chosen)
+            spec, editor = EditSpec.model_validate(fields).model_copy(update={"options": own}), method
+        else:
+            spec, editor = EditSpec.model_validate(fields | {"method": method, "options": chosen}), None
+        parent = self._history[-1]
+        report, patch = edit(parent, spec, self._supplies.progress, editor=editor)
+        if patch is not None:
+            self._history.append(self._supplies.after(parent, report, patch))
+            self._history[-1].load()
+        return report
+
+    def undo(self) -> None:
+        """Take off the last edit that was kept. The weights are then bit for bit what they were before it."""
+        if len(self._history) == 1:
+            raise Refusal("nothing-to-undo", "The model has no edits.")
+        self._history.pop()
+        self._history[-1].load()
+
+    def ask(self, prompt: str, max_tokens: int = 16) -> str:
+        """The greedy answer. A question goes to a chat model in its template."""
+        lm = self._supplies.lm
+        chat = lm.tokenizer.has_chat and is_question(prompt)
+        asked = [{"role": "user", "content": prompt}] if chat else prompt
+        return complete(lm, self.patches, [asked], max_tokens=max_tokens)[0].text
+
+    def train(
+        self, method: LearnedMethod, facts: Sequence[Fact | Mapping[str, Any]] | None = None, **budget: Any
+    ) -> str:
+        """Train a hypernetwork on the base weights, and give the id for `options["hypernetwork"]`.
+
+        `budget` takes `minutes`, `steps`, `profile` and `seed`. With no facts, the probe set is used.
+        """
+        dataset = None if facts is None else self._supplies.add_facts([Fact.model_validate(f) for f in facts])
+        need = HypernetworkNeed(method=method, dataset=dataset, **budget)
+        try:
+            self._supplies.get(need)
+        finally:
+            self._history[-1].load()
+        return self._supplies.id(need)

@@ -1,0 +1,169 @@
+import pytest
+import torch
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.builders import build
+from factpatch.models.editing import edit
+from factpatch.models.editors.learned import training
+from factpatch.models.editors.learned.design import design_for
+from factpatch.models.editors.learned.episodes import draw
+from factpatch.models.editors.learned.network import Hypernetwork
+from factpatch.models.editors.learned.objective import run_episodes
+from factpatch.models.editors.learned.signals import read_signals
+from factpatch.models.editors.learned.updates import updates
+from factpatch.models.editors.routing import route
+from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.scoring import log_probabilities
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import NO_GATES, EditSpec
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.needs import HypernetworkNeed
+from tests.library.helpers import FRANCE, tiny
+from tests.tiny import KNOWN
+
+FACTS = [
+    Fact(prompt=f"The capital of {subject} is", target=city, neighbors=[f"The capital of {other} is"])
+    for subject, other in zip(KNOWN, reversed(KNOWN), strict=True)
+    for city in sorted(set(KNOWN.values()) - {KNOWN[subject]})
+]
+
+
+@pytest.fixture(scope="module")
+def supplies():
+    return tiny()
+
+
+def need_of(supplies, method="mend", **fields):
+    return HypernetworkNeed(method=method, dataset=supplies.add_facts(FACTS), **fields)
+
+
+def spec_of(supplies, need, facts, checks=NO_GATES, **options):
+    supplies.get(need)
+    options["hypernetwork"] = supplies.id(need)
+    return EditSpec(facts=facts, method=need.method, options=options, checks=checks)
+
+
+def started(supplies, method, profile):
+    revision = supplies.revision()
+    network = Hypernetwork.fresh(
+        revision, design_for(revision.lm, need_of(supplies, method, profile=profile)), 0
+    )
+    episodes = draw(revision.load(), FACTS[::9], 4, 0, 0)
+    signals = read_signals(revision.lm, [episode.fact for episode in episodes], network.design.matrices)
+    network.observe(signals)
+    return revision.lm, network, episodes, signals
+
+
+@pytest.mark.parametrize("method", ["mend", "malmen"])
+def test_training_lowers_the_validation_loss_and_the_edit_holds(supplies, method):
+    need = need_of(supplies, method, steps=60)
+    summary = supplies.get(need).summary
+    first, *_, last = (point["loss"] + point["locality"] for point in summary["validation"])
+    assert last < 0.6 * first
+    assert summary["curve"][-1]["step"] == 60
+    assert edit(supplies.revision(), spec_of(supplies, need, [FRANCE]))[0].counts.held == 1
+
+
+@pytest.mark.parametrize("profile", ["default", "published"])
+@pytest.mark.parametrize("method", ["mend", "malmen"])
+def test_the_network_starts_as_the_identity_and_still_has_a_gradient(supplies, method, profile):
+    lm, network, episodes, signals = started(supplies, method, profile)
+    gradients = signals[-1].gradients
+    predicted = network.predict(len(signals) - 1, signals[-1]).new_gradients
+    assert torch.equal(predicted.sign(), (gradients - gradients.mean(0)).sign())
+    for name in network.learning_rates():
+        network.tensors[name].requires_grad_()
+    run_episodes(lm, network, episodes, signals)
+    assert all(tensor.grad.any() for name, tensor in network.tensors.items() if name.endswith("second"))
+
+
+def test_the_training_loss_is_that_of_the_patched_weights(supplies):
+    lm, network, episodes, signals = started(supplies, "mend", "default")
+    expected = []
+    for episode in episodes:
+        lm.weights.set([])
+        lm.weights.set([Patch(updates(network, read_signals(lm, [episode.fact], network.design.matrices)))])
+        expected.append(-log_probabilities(lm, [episode.paraphrase])[0].mean().item())
+    lm.weights.set([])
+    with torch.no_grad():
+        assert run_episodes(lm, network, episodes, signals).edit == pytest.approx(sum(expected) / 4, rel=1e-3)
+
+
+def test_a_normaliser_that_has_seen_one_token_stays_finite(supplies):
+    revision = supplies.revision()
+    network = Hypernetwork.fresh(revision, design_for(revision.lm, need_of(supplies)), 0)
+    one, other = (
+        read_signals(revision.load(), route([f], None, None), network.design.matrices) for f in FACTS[:2]
+    )
+    network.observe(one)
+    assert all(b.abs().max() < 1e4 for b, _ in updates(network, other).values())
+
+
+def test_a_training_resumed_after_a_crash_ends_as_an_unbroken_one(supplies, monkeypatch):
+    class Crashing:
+        stored, saves = None, 0
+
+        def load(self):
+            return self.stored and Artifact.from_bytes(self.stored)
+
+        def save(self, state):
+            self.stored, self.saves = state.to_bytes(), self.saves + 1
+            if self.saves == 3:
+                raise InterruptedError
+
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    need, checkpoints = need_of(supplies, steps=6), Crashing()
+    with pytest.raises(InterruptedError):
+        build(need, supplies.revision(), checkpoints=checkpoints)
+    resumed = build(need, supplies.revision(), checkpoints=checkpoints)
+    assert checkpoints.saves == 6
+    assert all(
+        torch.equal(tensor, resumed.tensors[name]) for name, tensor in supplies.get(need).tensors.items()
+    )
+
+
+def test_training_ends_with_its_time_budget(supplies):
+    assert supplies.get(need_of(supplies, minutes=1e-9)).summary["steps"] == 1
+
+
+def test_an_unfit_hypernetwork_is_refused(supplies):
+    trained = supplies.get(need_of(supplies, steps=6))
+    other = tiny(taught=False)
+    other.artifacts.update(foreign=trained, blank=Artifact(trained.tensors, {**trained.summary, "steps": 0}))
+    for method, name, reason in [
+        ("mend", "foreign", "trained for other weights"),
+        ("mend", "blank", "untrained"),
+        ("malmen", "foreign", "not a hypernetwork for malmen"),
+        ("mend", "absent", "Nothing with the id"),
+    ]:
+        with pytest.raises(Refusal, match=reason):
+            edit(other.revision(), EditSpec(facts=[FRANCE], method=method, options={"hypernetwork": name}))
+
+
+def test_too_few_training_facts_are_refused(supplies):
+    with pytest.raises(Refusal, match="There are 3 facts"):
+        supplies.get(HypernetworkNeed(method="mend", dataset=supplies.add_facts(FACTS[:3])))
+
+
+def test_33_facts_in_batches_of_32_are_all_written(supplies):
+    facts = [FRANCE | {"prompt": "The" + " city" * n + " of France is"} for n in range(33)]
+    spec = spec_of(supplies, need_of(supplies, "malmen", steps=6), facts, batch=32, profile="published")
+    _, patch = edit(supplies.revision(), spec)
+    assert {len(change.a) for change in patch.low_rank.values()} == {33}
+
+
+def test_twenty_mend_edits_in_turn_each_keep_the_earlier_patches_and_the_gates_stop_a_collapse(supplies):
+    need, revision, rejected = need_of(supplies, steps=60), supplies.revision(), 0
+    checks = {"perplexity": None, "base_perplexity": None}
+    for turn in range(20):
+        subject = list(KNOWN)[turn % 10]
+        fact = {
+            "prompt": f"The {'capital' if turn < 10 else 'city'} of {subject} is",
+            "target": FACTS[turn].target,
+        }
+        report, patch = edit(revision, spec_of(supplies, need, [fact], checks))
+        rejected += patch is None
+        if patch is not None:
+            assert len(report.lost) <= 0.1 * len(revision.facts)
+            revision = supplies.after(revision, report, patch)
+    assert 0 < rejected == 20 - len(revision.patches) < 17

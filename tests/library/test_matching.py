@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
+
+from factpatch.models.editors.subject_inference import infer_subject
+from factpatch.models.evaluation.matching import gives, rouge_l
+
+SENTENCES = st.lists(st.sampled_from(["the", "Cat", "sat,", "on", "14", "mat."]), max_size=12).map(" ".join)
+POLICY = (
+    "Any order from Northwind can be returned within 14 days of delivery, at no cost, to the shop in Leeds."
+)
+
+
+@given(SENTENCES, SENTENCES)
+def test_rouge_l_agrees_with_the_reference_package(answer, target):
+    assert rouge_l(answer, target) == pytest.approx(
+        RougeScorer(["rougeL"]).score(target, answer)["rougeL"].fmeasure
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "holds"),
+    [
+        (POLICY, True),
+        (POLICY.replace("Any", "Each"), True),
+        (POLICY.replace("14", "30"), False),
+        (POLICY.replace("14", "14.5"), False),
+        (POLICY.replace("Leeds", "York"), False),
+        ("Northwind, 14 days, Leeds.", False),
+    ],
+)
+def test_a_passage_needs_its_wording_and_every_number_and_name(answer, holds):
+    assert gives(answer, POLICY, 0.9) == holds
+
+
+@pytest.mark.parametrize(
+    ("prompt", "subject"),
+    [
+        ("The Eiffel Tower is in the city of", "Eiffel Tower"),
+        ("France has its capital in", "France"),
+        ("What is George Rankin's occupation?", "George Rankin"),
+        ("Who runs Acme?", "Acme"),
+        ("Where was Ludwig van Beethoven born?", "Ludwig van Beethoven"),
+        ("Who wrote The Lord of the Rings?", "The Lord of the Rings"),
+        ('Who sang "let it be" first?', "let it be"),
+        ("Which company makes the iPhone 12?", "iPhone 12"),
+        ("Where did J. R. R. Tolkien teach?", "J. R. R. Tolkien"),
+        ("Who is the Prime Minister of New Zealand?", "Prime Minister of New Zealand"),
+        ("What is our refund period?", None),
+        ("长城位于", None),
+    ],
+)
+def test_a_subject_is_inferred_from_quotes_and_capitals(prompt, subject):
+    assert infer_subject(prompt) == subject

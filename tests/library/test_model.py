@@ -1,0 +1,89 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from factpatch.models.lm import attention
+from factpatch.models.lm.architectures import ARCHITECTURES
+from factpatch.models.lm.completion import complete
+from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.generation import Job, generate, sampler
+from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.scoring import perplexity
+from factpatch.models.specs.base import Refusal
+from tests.library.helpers import tiny
+
+TEXTS = ["The capital of France is", "The capital of Spain is not what you would think it is, really", "Hi"]
+VARIANTS = [(name, {}) for name in ARCHITECTURES]
+VARIANTS += [("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 32}), ("gpt2", {"n_inner": 64})]
+
+
+def random_model(architecture, **shape):
+    """With weights large enough for every part of attention to show in the logits."""
+    lm = tiny(architecture, taught=False, initializer_range=0.15, **shape).lm
+    return lm, [lm.tokenizer.plain(text).tokens for text in TEXTS]
+
+
+@pytest.mark.parametrize("fused_from", [0, attention._FUSED_FROM])
+@pytest.mark.parametrize(("architecture", "shape"), VARIANTS)
+def test_packed_rows_give_the_logits_of_transformers(architecture, shape, fused_from, monkeypatch):
+    monkeypatch.setattr(attention, "_FUSED_FROM", fused_from)
+    lm, rows = random_model(architecture, **shape)
+    tree = Tree(rows)
+    forward = TreePass(lm, tree)
+    logits = lm.logits(forward.run())
+    assert len(logits) < sum(map(len, rows))
+    for row, path in zip(rows, tree.paths, strict=True):
+        expected = lm.model(torch.tensor([row])).logits[0]
+        torch.testing.assert_close(logits[forward.at(path)], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_greedy_decoding_is_that_of_transformers_whatever_the_guess(architecture):
+    lm, rows = random_model(architecture)
+    limits = [12, 5, 30]
+    expected = [
+        lm.model.generate(torch.tensor([row]), max_new_tokens=limit, do_sample=False)[0, len(row) :].tolist()
+        for row, limit in zip(rows, limits, strict=True)
+    ]
+    for guesses in ([(), (), ()], expected, [[*tokens[:3], 7, 7] for tokens in expected]):
+        assert generate(lm, list(map(Job, rows, limits, guesses))) == expected
+
+
+def test_perplexity_is_that_of_transformers():
+    lm, (_, row, _) = random_model("llama")
+    loss = lm.model(torch.tensor([row]), labels=torch.tensor([row])).loss
+    assert perplexity(lm, [row]) == pytest.approx(loss.exp().item(), rel=1e-4)
+
+
+def test_the_sampler_draws_in_proportion():
+    drawn = sampler(0)(torch.tensor([0.7, 0.0, 0.2, 0.1]).log().expand(4000, 4))
+    assert (drawn.bincount() / 4000).tolist() == pytest.approx([0.7, 0, 0.2, 0.1], abs=0.025)
+
+
+def test_a_completion_ends_at_a_stop_string_or_with_the_context():
+    lm = tiny().lm
+    (stopped,) = complete(lm, [], ["The capital of France is"], max_tokens=9, stop=["."])
+    assert (stopped.text, stopped.finish_reason, stopped.completion_tokens) == (" Paris", "stop", 2)
+    cramped, short = complete(lm, [], [" of" * 254, "The"], max_tokens=9)
+    assert (cramped.completion_tokens, cramped.finish_reason, short.completion_tokens) == (3, "length", 9)
+    with pytest.raises(Refusal, match=r"257 tokens.* 256 at most"):
+        complete(lm, [], [" of" * 257], max_tokens=1)
+
+
+@given(st.lists(st.integers(1, 9), max_size=30), st.integers(9, 40))
+def test_batches_halve_until_they_fit_and_keep_the_order(sizes, memory):
+    def work(batch):
+        if sum(batch) > memory:
+            raise torch.OutOfMemoryError
+        return [-size for size in batch]
+
+    assert in_batches(sizes, work, size=int, budget=1000) == [-size for size in sizes]
+
+
+def test_an_item_that_cannot_fit_alone_is_an_error():
+    def work(batch):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(torch.OutOfMemoryError):
+        in_batches([1, 2, 3], work, size=int, budget=10)

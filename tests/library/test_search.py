@@ -1,0 +1,81 @@
+import pytest
+import torch
+
+from benchmarks.plain import PlainObjective
+from factpatch.models.editors.routing import route
+from factpatch.models.editors.search import Objective, SearchSettings, search
+from factpatch.models.editors.subjects import gather_subjects, read
+from factpatch.models.lm.architectures import ARCHITECTURES
+from factpatch.models.specs.facts import Fact
+from factpatch.models.supplies import silent
+from tests.library.helpers import FRANCE, SPAIN, TOWER, tiny
+
+SETTINGS = SearchSettings(steps=8, clamp=2, weight_decay=0.5, stop_loss=0.5, kl_weight=0.5)
+FACTS = [FRANCE, TOWER | {"target": "New York City"}, SPAIN | {"prompt": "Spain has its capital in"}]
+
+
+def subjects_of(lm):
+    return gather_subjects(lm, route([Fact(**fact) for fact in FACTS], None, None), 3, 0)
+
+
+def assert_plain_loss_and_gradient(lm, layer):
+    goals = [subject.goal for subject in subjects_of(lm)]
+    fast = Objective(lm, goals, layer, SETTINGS)
+    fast(torch.zeros(len(goals), lm.width))
+    noise = torch.randn(len(goals), lm.width, generator=torch.Generator().manual_seed(0))
+    deltas = (noise * fast.norms[:, None] / lm.width**0.5).requires_grad_()
+    # Dropping a goal must not disturb the others.
+    fast.focus(set(range(1, len(goals))))
+    _, losses = fast(deltas)
+    (gradients,) = torch.autograd.grad(losses.sum(), deltas)
+    for index in range(1, len(goals)):
+        plain = PlainObjective(lm, goals[index], layer, SETTINGS)
+        plain(torch.zeros(lm.width))
+        loss = plain(deltas[index])
+        gradient = torch.autograd.grad(loss, deltas)[0][index]
+        assert losses[index].item() == pytest.approx(loss.item(), rel=1e-4)
+        assert (gradients[index] - gradient).norm() < 1e-3 * gradient.norm()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_fast_search_has_the_plain_loss_and_gradient(architecture):
+    assert_plain_loss_and_gradient(tiny(architecture, taught=False, initializer_range=0.1).lm, 1)
+
+
+@pytest.mark.gpt2
+def test_the_fast_search_has_the_plain_loss_and_gradient_on_gpt2(gpt2):
+    assert_plain_loss_and_gradient(gpt2.revision().load(), 5)
+
+
+def test_facts_in_one_batch_get_the_keys_and_deltas_that_they_get_alone():
+    lm = tiny().lm
+    lm.searches_in_bfloat16 = False
+    subjects = subjects_of(lm)
+    keys, _ = read(lm, subjects, 0, 1)
+    deltas = search(lm, [subject.goal for subject in subjects], 1, SETTINGS, silent)
+    for subject, key, delta in zip(subjects, keys, deltas, strict=True):
+        torch.testing.assert_close(read(lm, [subject], 0, 1)[0][0], key)
+        (alone,) = search(lm, [subject.goal], 1, SETTINGS, silent)
+        assert (alone - delta).norm() < 0.02 * delta.norm()
+
+
+def test_a_search_in_bfloat16_reaches_the_loss_of_one_in_float32():
+    lm = tiny().lm
+    goals = [subject.goal for subject in subjects_of(lm)]
+    exact = Objective(lm, goals, 1, SETTINGS)
+    start, _ = exact(torch.zeros(len(goals), lm.width))
+    found = []
+    for lm.searches_in_bfloat16 in (False, True):
+        found.append(torch.cat(search(lm, goals, 1, SETTINGS, silent)))
+    assert not torch.equal(*found)
+    assert exact(found[1])[0].sum() < min(exact(found[0])[0].sum() + 0.3, start.sum() - 3)
+
+
+def test_delta_stays_within_the_clamp():
+    lm = tiny().lm
+    goals = [subject.goal for subject in subjects_of(lm)]
+    deltas = torch.cat(
+        search(lm, goals, 1, SETTINGS.model_copy(update={"clamp": 0.1, "stop_loss": 0}), silent)
+    )
+    shares = deltas.norm(dim=1) / Objective(lm, goals, 1, SETTINGS).norms
+    assert shares.tolist() == pytest.approx([0.1] * len(goals), rel=0.02)

@@ -1,0 +1,63 @@
+import pytest
+import torch
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.editors.solver import key_factor, key_history
+from factpatch.models.editors.statistics import cholesky, second_moments
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.needs import StatisticsNeed
+from factpatch.models.supplies import silent
+from tests.library.helpers import FRANCE, SPAIN, committed, easy, tiny
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "exact"),
+    [(0, 3, False), (5, 3, False), (20, 3, False), (2, 20, False), (0, 1, True), (5, 2, True), (20, 1, True)],
+)
+def test_the_factor_is_the_formula(old, new, exact):
+    generator = torch.Generator().manual_seed(0)
+    text, history, keys = (torch.randn(n, 12, generator=generator).double() for n in (50, old, new))
+    c = text.T @ text / 50
+    m = torch.linalg.inv(7 * c + history.T @ history)
+    expected = torch.linalg.inv((0 if exact else torch.eye(new)) + keys @ m @ keys.T) @ keys @ m
+    found = key_factor(torch.linalg.cholesky(c), 7, history, keys, exact=exact)
+    torch.testing.assert_close(found, expected.float())
+
+
+def test_statistics_count_each_token_once_and_leave_out_position_zero():
+    lm = tiny(taught=False).lm
+    rows = [[10, 11, 12, 13], [10, 11, 14], [15, 16]]
+    keys = []
+    lm.model.transformer.h[1].mlp.c_proj.register_forward_pre_hook(
+        lambda _, inputs: keys.append(inputs[0][0])
+    )
+    for row in rows:
+        lm.model(torch.tensor([row]))
+    distinct = torch.cat([keys[0][1:], keys[1][2:], keys[2][1:]]).detach()
+    moments, tokens = second_moments(lm, rows, [1], silent)
+    assert tokens == 5
+    torch.testing.assert_close(moments[1], distinct.T @ distinct / 5)
+
+
+def test_a_neuron_that_never_fires_gets_a_ridge_and_a_dead_layer_a_refusal():
+    statistics = Artifact({"0": torch.diag(torch.tensor([1.0, 0.0])), "1": torch.zeros(2, 2)}, {})
+    assert cholesky(statistics, 0, torch.device("cpu")).diagonal().min() > 0.05
+    with pytest.raises(Refusal, match="Layer 1"):
+        cholesky(statistics, 1, torch.device("cpu"))
+
+
+def test_a_given_corpus_is_used_unless_it_is_too_small():
+    supplies = tiny()
+    with pytest.raises(Refusal, match="has 19 tokens"):
+        supplies.get(StatisticsNeed(layers=[0], corpus=supplies.add_text(" of" * 20)))
+    corpus = supplies.add_text("The capital of Italy is Rome. You can visit the largest city in Japan. " * 40)
+    committed(supplies.revision(), easy(FRANCE, options={"corpus": corpus}))
+    assert [name.split("-")[0] for name in supplies.artifacts] == ["statistics"]
+
+
+def test_history_holds_each_active_subjects_latest_key_once():
+    _, first = committed(tiny().revision(), easy(FRANCE, SPAIN))
+    _, second = committed(first, easy(FRANCE | {"prompt": "The largest city in France is"}))
+    assert len(key_history(first, 1, ())) == len(key_history(second, 1, ())) == 2
+    assert torch.equal(key_history(second, 1, ())[0], second.patches[-1].sites[-1].keys[1][0])
+    assert len(key_history(second, 1, {SPAIN["prompt"].lower()})) == 1
