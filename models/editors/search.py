@@ -178,7 +178,7 @@ def search(
             objective = Objective(lm, batch, layer, settings)
             deltas = _descend(objective, settings, lambda n: progress("searching", finished + n, len(goals)))
         finished += len(batch)
-        return deltas.split([goal.deltas for goal in batch])
+        return torch.split(deltas, [goal.deltas for goal in batch])
 
     return in_batches(goals, work, size=lambda goal: goal.size, budget=lm.budget(gradients=True))
 

@@ -34,7 +34,7 @@ class Projection(nn.Module):
     """
 
     def __init__(
-        self, weight: nn.Parameter, bias: nn.Parameter | None, *, transposed: bool, copies: bool
+        self, weight: Tensor, bias: Tensor | None, *, transposed: bool, copies: bool
     ) -> None:
         super().__init__()
         self.weight, self.bias = weight, bias
@@ -71,7 +71,7 @@ class Projection(nn.Module):
             return product if self.bias is None else product + self.bias
         if not x.requires_grad:
             return _onednn(x, self.operand("forward"), self.bias)
-        return cast(Tensor, _PackedProduct.apply(x, self))
+        return cast(Tensor, _PackedProduct.apply(x, self))  # type: ignore[no-untyped-call]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_operands": {}}

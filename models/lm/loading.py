@@ -106,7 +106,7 @@ def load(
     precision = choose_dtype(dtype, place)
     transformers.logging.disable_progress_bar()
     with _reading(folder):
-        model, notes = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=precision,
             use_safetensors=True,
@@ -114,6 +114,7 @@ def load(
             output_loading_info=True,
             **_LOCAL,
         )
+    model, notes = loaded
     if missing := sorted(notes["missing_keys"]):
         message = f"The checkpoint lacks {len(missing)} of the model's tensors, such as {missing[0]}."
         raise Refusal("bad-checkpoint", message, field="source")

@@ -127,4 +127,4 @@ def padded(rows: Sequence[list[int]]) -> list[list[int]]:
 
 def gather(packed: Tensor, index: Tensor) -> Tensor:
     """From [tokens, heads, size] to [rows, heads, length, size]."""
-    return packed.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
+    return packed.index_select(0, index.flatten()).view(*index.shape, *packed.shape[1:]).transpose(1, 2)

@@ -38,7 +38,7 @@ def log_probabilities(lm: LanguageModel, examples: Sequence[Example]) -> list[Te
         nodes, rows = forward.at(predicting(tree, batch)).unique(return_inverse=True)
         table = lm.logits(forward.run()[nodes]).log_softmax(-1)
         labels = lm.index([label for example in batch for label in example.labels])
-        return table[rows, labels].cpu().split([len(example.labels) for example in batch])
+        return torch.split(table[rows, labels].cpu(), [len(example.labels) for example in batch])
 
     return in_batches(examples, work, size=lambda example: len(example.inputs), budget=lm.budget())
 

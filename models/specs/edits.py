@@ -41,7 +41,7 @@ NO_GATES = Checks(held=None, perplexity=None, base_perplexity=None, retained=Non
 class EditSpec(Spec):
     facts: Facts
     method: Method = "auto"
-    options: AnyOptions = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    options: AnyOptions = Field(default={}, validate_default=True)
     """The method's options."""
     checks: Checks = Checks()
     system_prompt: Phrase | None = None
