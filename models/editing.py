@@ -135,8 +135,9 @@ def _write_and_prove(
     for _ in range(retries):
         plan = {name: (e, e.stronger(settings)) for name, (e, settings) in plan.items() if e.stronger}
         latest, answers = drafts[-1]
+        pairs = zip(watched, answers, strict=True)
         missed = [
-            f for f, answer in zip(watched, answers, strict=True) if not answer.holds and f.method in plan
+            _insisting(fact, answer) for fact, answer in pairs if not answer.holds and fact.method in plan
         ]
         if not missed or not latest.load().weights.are_finite():
             break
@@ -144,6 +145,12 @@ def _write_and_prove(
     # The first of equals, since a try that gains no fact only does harm.
     best, answers = max(drafts, key=lambda draft: sum(answer.holds for answer in draft[1]))
     return best, {fact.identity: answer for fact, answer in zip(watched, answers, strict=True)}
+
+
+def _insisting(fact: WrittenFact, answer: Answer) -> WrittenFact:
+    """Where "Mali" ran on into "Malibu", the next try teaches the word's end too."""
+    ran_on = answer.text.lstrip().startswith(fact.target)
+    return fact.model_copy(update={"target": f"{fact.target},"}) if ran_on else fact
 
 
 def _count(reports: Sequence[FactReport]) -> EditCounts:

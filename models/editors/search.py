@@ -126,19 +126,22 @@ class Objective:
         nodes, slots = self._sites(goals)
         self._site_tokens, self._site_slots = self._pass.at(nodes), lm.index(slots)
         labelled = [
-            (node, label, goal, weight / len(example.labels))
-            for goal, (example, _), weight, path in chosen
-            for node, label in zip(path[len(example.prompt) - 1 :], example.labels, strict=False)
+            (path[position], label, sites[max(at for at in sites if at <= position)], weight / len(labels))
+            for _, ((prompt, labels), sites), weight, path in chosen
+            for position, label in enumerate(labels, len(prompt) - 1)
         ]
         neutral = [(path[-1], goal) for goal, _, weight, path in chosen if not weight]
-        read, labels, label_goals, weights = zip(*labelled, strict=True)
+        read, labels, nearest, weights = zip(*labelled, strict=True)
         self._read = self._pass.at([*read, *(node for node, _ in neutral)])
-        self._labels, self._label_goals = lm.index(labels), lm.index(label_goals)
+        self._labels, self._nearest = lm.index(labels), lm.index(nearest)
         self._weights = torch.tensor(weights, device=lm.device)
         self._neutral_goals = lm.index([goal for _, goal in neutral])
 
     def __call__(self, deltas: Tensor) -> tuple[Tensor, Tensor]:
-        """Each goal's mean negative log-likelihood, and its whole loss. The first call must be at δ = 0."""
+        """For each δ the mean NLL of the labels nearest behind it, and for each goal its whole loss.
+
+        The first call must be at δ = 0.
+        """
         lm, settings = self.lm, self._settings
 
         def add(_: object, output: Tensor) -> Tensor:
@@ -151,15 +154,19 @@ class Objective:
 
         zeros = deltas.new_zeros(self._goals)
         token_losses = F.cross_entropy(logits, self._labels, reduction="none")
-        nll = zeros.index_add(0, self._label_goals, token_losses * self._weights)
+        nll, shares = (
+            deltas.new_zeros(len(deltas)).index_add(0, self._nearest, values)
+            for values in (token_losses * self._weights, self._weights)
+        )
         edited = neutral.log_softmax(-1)
         if self._original is None:
             self._original = edited.new_zeros(self._goals, lm.vocabulary)
             self._original[self._neutral_goals] = edited.detach()
         divergences = (edited.exp() * (edited - self._original[self._neutral_goals])).sum(-1)
         kl = zeros.index_add(0, self._neutral_goals, divergences)
-        decay = zeros.index_add(0, self.owners, deltas.norm(dim=1) / self.norms**2)
-        return nll, nll + settings.kl_weight * kl + settings.weight_decay * decay
+        decay = settings.weight_decay * deltas.norm(dim=1) / self.norms**2
+        loss = zeros.index_add(0, self.owners, nll + decay) + settings.kl_weight * kl
+        return nll.detach() / shares.clamp(min=1e-12), loss
 
 
 def _mean_by(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -185,7 +192,7 @@ def search(
 
 @torch.enable_grad()
 def _descend(objective: Objective, settings: SearchSettings, tick: Callable[[int], None]) -> Tensor:
-    """Projected Adam. A goal leaves as soon as it has converged."""
+    """Projected Adam. A δ rests while its labels are likely enough, and a goal leaves once all of its δ do."""
     lm = objective.lm
     norms = objective.norms[:, None]
     # Adam moves each coordinate by about its rate, so δ is searched in units of that rate.
@@ -198,15 +205,15 @@ def _descend(objective: Objective, settings: SearchSettings, tick: Callable[[int
     for _ in range(settings.steps):
         tick(total - len(active))
         nll, loss = objective(deltas * rate)
-        going = nll.detach() > settings.stop_loss
-        remaining = set(going.nonzero()[:, 0].tolist())
+        going = nll > settings.stop_loss
+        remaining = set(objective.owners[going].tolist())
         if not remaining:
             break
         previous = deltas.detach().clone()
-        optimiser.step(loss[going].sum())
+        optimiser.step(loss.sum())
         with torch.no_grad():
             deltas *= (radius / deltas.norm(dim=1, keepdim=True)).clamp(max=1)
-            deltas.copy_(deltas.where(going[objective.owners, None], previous))
+            deltas.copy_(deltas.where(going[:, None], previous))
         if remaining != active:
             active = remaining
             objective.focus(active)

@@ -23,8 +23,9 @@ class SolvedSettings(SearchSettings):
     seed: int
 
     def stronger(self) -> "SolvedSettings":
-        changes = {"clamp": 1.5 * self.clamp, "preservation": self.preservation / 2, "steps": self.steps + 10}
-        return self.model_copy(update=changes)
+        """With fewer contexts, the key comes closer to that of the prompt itself."""
+        changes = {"clamp": 1.5 * self.clamp, "preservation": self.preservation / 2, "steps": self.steps + 6}
+        return self.model_copy(update=changes | {"contexts": (self.contexts + 1) // 2})
 
 
 def update(

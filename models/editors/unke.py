@@ -8,6 +8,8 @@ import random
 from collections.abc import Sequence
 from typing import Literal
 
+from torch import Tensor
+
 from factpatch.models.editors.block_training import BlockSettings, Lesson, train_block
 from factpatch.models.editors.rewording import roughen
 from factpatch.models.editors.samples import ordinary_text
@@ -24,20 +26,23 @@ from factpatch.models.supplies import Progress, Revision
 _PROTECTED_FACTS = 128
 _DEFAULT = {
     "form": "chunked",
-    "chunk": 4,
-    "steps": 20,
-    "stride": 0.25,
-    "stop_loss": 0.02,
+    "chunk": 1,
+    "steps": 10,
+    "stride": 0.21,
+    "stop_loss": 0.03,
     "block_steps": 80,
-    "block_rate": 0.01,
-    "preservation_samples": 96,
-    "rewordings": 4,
+    "block_rate": 0.04,
+    "preservation_weight": 2,
+    "preservation_samples": 192,
+    "rewordings": 3,
 }
 _PUBLISHED = _DEFAULT | {
     "form": "single",
     "steps": 25,
     "learning_rate": 0.5,
     "block_steps": 50,
+    "block_rate": 0.01,
+    "preservation_weight": 1,
     "preservation_samples": 20,
     "rewordings": 0,
 }
@@ -72,12 +77,29 @@ def unke_settings(revision: Revision, options: UnkeOptions) -> UnkeSettings:
 def unke(
     revision: Revision, facts: Sequence[WrittenFact], settings: UnkeSettings, progress: Progress
 ) -> Patch:
+    return teach(revision, facts, find_deltas(revision, facts, settings, progress), settings, progress)
+
+
+def find_deltas(
+    revision: Revision, facts: Sequence[WrittenFact], settings: UnkeSettings, progress: Progress
+) -> list[Tensor]:
+    """Stage 1."""
+    lm = revision.load()
+    goals = [Goal([_row(example_of(lm, fact), settings)]) for fact in facts]
+    return search(lm, goals, settings.layer, settings, progress)
+
+
+def teach(
+    revision: Revision,
+    facts: Sequence[WrittenFact],
+    deltas: Sequence[Tensor],
+    settings: UnkeSettings,
+    progress: Progress,
+) -> Patch:
+    """Stage 2. Ordinary text and a sample of the earlier facts are preserved."""
     rng = random.Random(settings.seed)
     pool = _preservation_pool(revision, settings)
     lm = revision.load()
-    goals = [Goal([_row(example_of(lm, fact), settings)]) for fact in facts]
-    deltas = search(lm, goals, settings.layer, settings, progress)
-
     lessons = []
     for fact, delta in zip(facts, deltas, strict=True):
         rows = [_row(example, settings) for example in _wordings(lm, fact, settings.rewordings, rng)]

@@ -33,9 +33,7 @@ class Projection(nn.Module):
     the default kernel), and in bfloat16 for use under `reduced_precision`.
     """
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, *, transposed: bool, copies: bool
-    ) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, *, transposed: bool, copies: bool) -> None:
         super().__init__()
         self.weight, self.bias = weight, bias
         self.transposed = transposed

@@ -34,7 +34,9 @@ class Hypernetwork:
         self.design = design
         self.tensors = {name: tensor.to(device, copy=True) for name, tensor in tensors.items()}
         statistics = revision.supplies.get(design.statistics) if design.statistics else None
-        self._whiteners = [whitener(statistics, m.layer, device) if statistics else None for m in design.matrices]
+        self._whiteners = [
+            whitener(statistics, m.layer, device) if statistics else None for m in design.matrices
+        ]
 
     @staticmethod
     def fresh(revision: Revision, design: Design, seed: int) -> "Hypernetwork":

@@ -1,0 +1,146 @@
+"""UnKE on UnKEBench: the headline figures, and the paper's ablations, layers, batch sizes and sequences.
+
+Except in a sequence, each request starts from the base. The cells of the paper's experiments are single
+tries with no gates, so that retries do not hide what a change does. They share their first stage.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from benchmarks import records
+from benchmarks.common import Row, open_model, parser, percent, report
+from factpatch.models.editing import edit
+from factpatch.models.editors.registry import EDITORS
+from factpatch.models.editors.routing import route
+from factpatch.models.editors.unke import find_deltas, teach, unke_settings
+from factpatch.models.evaluation.answers import ask
+from factpatch.models.evaluation.matching import rouge_l
+from factpatch.models.lm.forms import reworded
+from factpatch.models.lm.scoring import perplexity, windows
+from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.options import UnkeOptions
+from factpatch.models.supplies import Revision, silent
+
+
+class Cell(NamedTuple):
+    options: dict[str, Any]
+    batch: int = 4
+    in_sequence: bool = False
+
+
+def experiments(depth: int, count: int) -> dict[str, Cell]:
+    return {
+        "default": Cell({}),
+        "MLP only": Cell({"modules": "mlp"}),
+        "attention only": Cell({"modules": "attention"}),
+        "no preservation loss": Cell({"preservation_weight": 0}),
+        "no causal loss": Cell({"causal_weight": 0}),
+        "neither loss": Cell({"preservation_weight": 0, "causal_weight": 0}),
+        **{f"layer {layer}": Cell({"layer": layer}) for layer in (depth // 8, depth * 2 // 5)},
+        **{f"batches of {size}": Cell({}, size) for size in (1, count)},
+        "in sequence, 2 at a time": Cell({}, 2, in_sequence=True),
+    }
+
+
+def batches(facts: Sequence[Fact], size: int) -> list[Sequence[Fact]]:
+    return [facts[start : start + size] for start in range(0, len(facts), size)]
+
+
+def headline(
+    base: Revision, facts: Sequence[Fact], options: dict[str, Any], checks: Checks, size: int
+) -> Iterator[tuple[Revision, Sequence[Fact]]]:
+    """Through the whole product. A rejected request is scored on the base, so its facts are misses."""
+    for batch in batches(facts, size):
+        spec = EditSpec(facts=records.bare(batch), method="unke", options=options, checks=checks)
+        _, patch = edit(base, spec)
+        yield (base if patch is None else base.drafting(patch)), batch
+
+
+def experiment(
+    base: Revision, facts: Sequence[Fact], cell: Cell, deltas: dict[int, Any]
+) -> Iterator[tuple[Revision, Sequence[Fact]]]:
+    settings = unke_settings(base, UnkeOptions(**cell.options))
+    written = route(facts, EDITORS["unke"], None)
+    if cell.in_sequence:
+        revision = base
+        for start in range(0, len(facts), cell.batch):
+            batch = written[start : start + cell.batch]
+            revision = revision.drafting(EDITORS["unke"].write(revision, batch, settings, silent), batch)
+        yield revision, facts
+        return
+    if settings.layer not in deltas:
+        deltas[settings.layer] = find_deltas(base, written, settings, silent)
+    for start in range(0, len(facts), cell.batch):
+        part = slice(start, start + cell.batch)
+        yield (
+            base.drafting(teach(base, written[part], deltas[settings.layer][part], settings, silent)),
+            facts[part],
+        )
+
+
+def score(
+    name: str, edits: Iterator[tuple[Revision, Sequence[Fact]]], text: list[list[int]], before: float
+) -> Row:
+    began = time.perf_counter()
+    questions, paraphrases, held, ratios = [], [], [], []
+    for revision, facts in edits:
+        lm, written = revision.load(), route(facts, None, None)
+        asked = [
+            *written,
+            *(reworded(w, fact.paraphrases[0]) for w, fact in zip(written, facts, strict=True)),
+        ]
+        answers = ask(lm, asked)
+        scores = [rouge_l(answer.text, fact.target) for answer, fact in zip(answers, asked, strict=True)]
+        questions += scores[: len(facts)]
+        paraphrases += scores[len(facts) :]
+        held += [answer.holds for answer in answers[: len(facts)]]
+        ratios.append(perplexity(lm, text) / before - 1)
+    row = {
+        "cell": name,
+        "ROUGE-L F1": percent(questions),
+        "on paraphrases": percent(paraphrases),
+        "held": percent(held),
+        "perplexity, mean +%": percent([fmean(ratios)]),
+        "worst +%": percent([max(ratios)]),
+        "seconds": round(time.perf_counter() - began),
+    }
+    print(row, flush=True)
+    return row
+
+
+def main() -> None:
+    arguments = parser(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct")
+    arguments.add_argument("what", choices=["default", "single", "unedited", "paper"], nargs="+")
+    arguments.add_argument("--records", type=int, default=20, help="for the headline figures")
+    arguments.add_argument("--cell-records", type=int, default=8, help="for each of the paper's experiments")
+    arguments.add_argument("--cells", nargs="+", help="only these of the paper's experiments")
+    arguments.add_argument("--batch", type=int, default=4, help="for the headline figures")
+    arguments.add_argument("--windows", type=int, default=8, help="of 128 tokens, for perplexity")
+    args = arguments.parse_args()
+    base = open_model(args).revision()
+    everything = records.unkebench(args.data)[args.start :]
+    facts, few = everything[: args.records], everything[: args.cell_records]
+    text = windows(base.load(), (args.data / "text/wikitext2-test.txt").read_text("utf-8"), 128)
+    text = text[:: len(text) // args.windows][: args.windows]
+
+    runs = {
+        "unedited": iter([(base, facts)]),
+        "default": headline(base, facts, {}, Checks(), args.batch),
+        "single": headline(base, facts, {"profile": "published"}, NO_GATES, args.batch),
+    }
+    runs = {name: run for name, run in runs.items() if name in args.what}
+    if "paper" in args.what:
+        deltas: dict[int, Any] = {}
+        cells = experiments(base.lm.depth, len(few)).items()
+        runs |= {
+            f"paper: {n}": experiment(base, few, c, deltas) for n, c in cells if n in (args.cells or [n])
+        }
+    before = perplexity(base.lm, text)
+    report("unke", args, [score(name, run, text, before) for name, run in runs.items()])
+
+
+if __name__ == "__main__":
+    main()
