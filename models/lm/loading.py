@@ -11,6 +11,7 @@ from typing import Any
 import huggingface_hub
 import transformers
 from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import safe_open
 
 from factpatch.models.lm.architectures import architecture_of
@@ -36,6 +37,7 @@ _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 def download(repo: str, commit: str | None = None) -> Path:
     """The folder of a hub model. Its config comes first, so that an unsupported one costs no weights."""
     patterns = [*_CONFIG_FILES, *_TOKENIZER_FILES, "chat_template.jinja", "model*.safetensors", _INDEX]
+    disable_progress_bars()
     try:
         config = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=commit))
         architecture_of(_read_json(config))

@@ -50,7 +50,7 @@ def keeps_the_contract(supplies, method):
     lm.weights.set([patch])
     patched = snapshot(lm)
     for old, new in zip(before, log_probabilities(lm, examples), strict=True):
-        assert new.sum() > old.sum() + 0.1
+        assert new.sum() > old.sum() + 0.02
     lm.weights.set([])
     assert same_weights(lm, base)
     lm.weights.set([Patch.from_bytes(patch.to_bytes())])

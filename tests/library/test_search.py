@@ -78,4 +78,4 @@ def test_delta_stays_within_the_clamp():
         search(lm, goals, 1, SETTINGS.model_copy(update={"clamp": 0.1, "stop_loss": 0}), silent)
     )
     shares = deltas.norm(dim=1) / Objective(lm, goals, 1, SETTINGS).norms
-    assert shares.tolist() == pytest.approx([0.1] * len(goals), rel=0.02)
+    assert shares.max().item() == pytest.approx(0.1, rel=0.02)

@@ -60,7 +60,7 @@ def _default(lm: LanguageModel, need: HypernetworkNeed) -> Design:
         learning_rate=1e-3,
         rate_learning_rate=0.03,
         locality_weight=1,
-        leak_weight=0.7,
+        leak_weight=1.2,
     )
 
 
