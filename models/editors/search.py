@@ -192,7 +192,7 @@ def search(
 
 @torch.enable_grad()
 def _descend(objective: Objective, settings: SearchSettings, tick: Callable[[int], None]) -> Tensor:
-    """Projected Adam. A δ rests while its labels are likely enough, and a goal leaves once all of its δ do."""
+    """Projected Adam. A δ rests while its labels are likely enough, and a goal leaves once all its δ do."""
     lm = objective.lm
     norms = objective.norms[:, None]
     # Adam moves each coordinate by about its rate, so δ is searched in units of that rate.
