@@ -6,7 +6,7 @@ _TABLES = {".csv", ".tsv", ".xlsx", ".json", ".jsonl"}
 
 
 def read_corpus(content: bytes, name: str) -> str:
-    """The text of a UTF-8 file. A table is refused, since its markup would pass for prose."""
+    """The text of a UTF-8 file, with Unix line ends. A table is refused, since its markup would pass for prose."""
     if (suffix := PurePath(name).suffix.lower()) in _TABLES:
         raise _refusal(f"{suffix} files are not supported. Upload a corpus as plain text.")
     try:
@@ -18,7 +18,7 @@ def read_corpus(content: bytes, name: str) -> str:
         raise _refusal("The file holds a NUL, so it is binary or UTF-16. Save it as UTF-8 plain text.")
     if not text.strip():
         raise _refusal("The file is empty. Upload some text.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _refusal(detail: str) -> Invalid:

@@ -24,7 +24,7 @@ def test_an_edit_carries_to_a_paraphrase_and_spares_a_neighbour(gpt2, method):
     fact = {
         "prompt": "The Eiffel Tower is in the city of",
         "target": "Buenos Aires",
-        "paraphrases": ["The Eiffel Tower is located in the heart of"],
+        "paraphrases": ["Tourists can see the Eiffel Tower in downtown"],
         "neighbors": ["The Louvre is in the city of"],
     }
     report, _ = committed(gpt2.revision(), EditSpec(facts=[fact], method=method))

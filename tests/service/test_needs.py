@@ -2,6 +2,7 @@
 
 import pytest
 
+from factpatch.app.intake.corpus import read_corpus
 from factpatch.models.specs.base import Refusal
 from factpatch.workers.handlers import build as build_handler
 from tests.service.api import ok, refused, result_of
@@ -103,3 +104,8 @@ def test_an_edit_with_an_unknown_corpus_names_it(site, api, model):
 )
 def test_a_file_that_is_not_plain_text_is_refused_with_the_cause(api, name, content, cause):
     assert cause in refused(upload(api, content, name), 422)["detail"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_corpus_reads_the_same_whatever_saved_it(line_end):
+    assert read_corpus(f"Bern{line_end}Zürich".encode("utf-8-sig"), "a.txt") == "Bern\nZürich"
