@@ -19,6 +19,8 @@ from factpatch.models.supplies import Progress, Revision
 
 class LearnedSettings(Spec):
     hypernetwork: str | HypernetworkNeed
+    digest: str
+    """Tells which one it was, where the newest was taken."""
     batch: int
     trained_steps: int
 
@@ -40,7 +42,8 @@ def learned_settings(
     which = options.hypernetwork or HypernetworkNeed(
         method=method, profile=options.profile, corpus=options.corpus
     )
-    summary = _find(revision, which).summary
+    artifact = _find(revision, which)
+    summary = artifact.summary
     problem = None
     if summary.get("design", {}).get("method") != method:
         problem = f"is not a hypernetwork for {method}"
@@ -55,7 +58,9 @@ def learned_settings(
         raise Refusal("wrong-hypernetwork", message, field="options.hypernetwork")
     if statistics := Design(**summary["design"]).statistics:
         revision.supplies.get(statistics)
-    return LearnedSettings(hypernetwork=which, batch=options.batch, trained_steps=summary["steps"])
+    return LearnedSettings(
+        hypernetwork=which, digest=artifact.digest, batch=options.batch, trained_steps=summary["steps"]
+    )
 
 
 def learned(
