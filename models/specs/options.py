@@ -79,6 +79,8 @@ class HypernetworkOptions(Options):
     """The id of a trained hypernetwork. By default the newest for these weights, or a new one."""
     batch: Annotated[int, Field(ge=1, le=10_000)] = 512
     """How many facts go into one update. Further batches are written on top of it."""
+    strength: PositiveFloat | None = None
+    """What the predicted update is multiplied by."""
 
 
 class AutoOptions(Options):

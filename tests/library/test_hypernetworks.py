@@ -61,7 +61,7 @@ def test_training_lowers_the_validation_loss_and_the_edit_holds(supplies, method
     first, *_, last = (point["loss"] + point["locality"] for point in summary["validation"])
     assert last < 0.6 * first
     assert summary["curve"][-1]["step"] == 60
-    assert edit(supplies.revision(), spec_of(supplies, need, [FRANCE]))[0].counts.held == 1
+    assert edit(supplies.revision(), spec_of(supplies, need, [FRANCE], strength=1))[0].counts.held == 1
 
 
 @pytest.mark.parametrize("profile", ["default", "published"])

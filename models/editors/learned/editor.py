@@ -16,16 +16,17 @@ from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import HypernetworkOptions, LearnedMethod
 from factpatch.models.supplies import Progress, Revision
 
+# The default design learns to overshoot: its loss sees a few neighbours, and no other text.
+_STRENGTH = {"mend": 0.6, "malmen": 0.25}
+
 
 class LearnedSettings(Spec):
     hypernetwork: str | HypernetworkNeed
     digest: str
     """Tells which one it was, where the newest was taken."""
     batch: int
+    strength: float
     trained_steps: int
-
-    def artifact(self, revision: Revision) -> Artifact:
-        return _find(revision, self.hypernetwork)
 
     def stronger(self) -> "LearnedSettings":
         """Another gradient, from where the last one led, is the only way to push harder."""
@@ -56,30 +57,33 @@ def learned_settings(
             f"{options.hypernetwork or 'The hypernetwork'} {problem}. Train one for {method} on this model."
         )
         raise Refusal("wrong-hypernetwork", message, field="options.hypernetwork")
-    if statistics := Design(**summary["design"]).statistics:
-        revision.supplies.get(statistics)
+    design = Design(**summary["design"])
+    if design.statistics:
+        revision.supplies.get(design.statistics)
     return LearnedSettings(
-        hypernetwork=which, digest=artifact.digest, batch=options.batch, trained_steps=summary["steps"]
+        hypernetwork=which,
+        digest=artifact.digest,
+        batch=options.batch,
+        strength=options.strength or (_STRENGTH[method] if design.statistics else 1),
+        trained_steps=summary["steps"],
     )
 
 
+@torch.no_grad()
 def learned(
     revision: Revision, facts: Sequence[WrittenFact], settings: LearnedSettings, progress: Progress
 ) -> Patch:
-    artifact = settings.artifact(revision)
-    network = Hypernetwork(revision, Design(**artifact.summary["design"]), artifact.tensors)
-    return predict_patch(revision, facts, network, settings.batch, progress)
-
-
-@torch.no_grad()
-def predict_patch(
-    revision: Revision, facts: Sequence[WrittenFact], network: Hypernetwork, batch: int, progress: Progress
-) -> Patch:
     """A batch at a time, each on top of those before it."""
+    artifact = _find(revision, settings.hypernetwork)
+    network = Hypernetwork(revision, Design(**artifact.summary["design"]), artifact.tensors)
     patch = Patch()
-    for start in range(0, len(facts), batch):
+    for start in range(0, len(facts), settings.batch):
         progress("predicting the update", start, len(facts))
         lm = revision.drafting(patch).load()
-        changes = updates(network, read_signals(lm, facts[start : start + batch], network.design.matrices))
-        patch += Patch({name: LowRank(b.cpu(), a.cpu()) for name, (b, a) in changes.items()})
+        changes = updates(
+            network, read_signals(lm, facts[start : start + settings.batch], network.design.matrices)
+        )
+        patch += Patch(
+            {name: LowRank(settings.strength * b.cpu(), a.cpu()) for name, (b, a) in changes.items()}
+        )
     return patch
