@@ -6,7 +6,7 @@ _TABLES = {".csv", ".tsv", ".xlsx", ".json", ".jsonl"}
 
 
 def read_corpus(content: bytes, name: str) -> str:
-    """The text of a UTF-8 file, with Unix line ends. A table is refused, since its markup would pass for prose."""
+    """A UTF-8 file's text, with Unix line ends. A table is refused: its markup would pass for prose."""
     if (suffix := PurePath(name).suffix.lower()) in _TABLES:
         raise _refusal(f"{suffix} files are not supported. Upload a corpus as plain text.")
     try:
