@@ -5,7 +5,25 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
-from factpatch.app.api import audits, datasets, edits, health, hypernetworks, jobs, models, openai, problems
+from factpatch.app.api import (
+    audits,
+    datasets,
+    detectors,
+    downloads,
+    edits,
+    evaluations,
+    exports,
+    health,
+    history,
+    hypernetworks,
+    jobs,
+    models,
+    openai,
+    problems,
+    reverts,
+    scans,
+    tags,
+)
 from factpatch.app.api.guard import Guard
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ProblemDetails
@@ -31,7 +49,23 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     )
     app.state.settings, app.state.store = settings, store
     app.state.relay = Relay(store, supervised=settings.workers > 0)
-    for resource in (models, edits, audits, jobs, datasets, hypernetworks, health):
+    for resource in (
+        models,
+        history,
+        tags,
+        edits,
+        reverts,
+        exports,
+        audits,
+        scans,
+        detectors,
+        evaluations,
+        jobs,
+        datasets,
+        downloads,
+        hypernetworks,
+        health,
+    ):
         app.include_router(resource.router, responses=problems.declared(ProblemDetails, problems.MEDIA_TYPE))
     app.include_router(openai.router, responses=problems.declared(OpenAIErrorReply, "application/json"))
     problems.install(app)

@@ -10,12 +10,13 @@ from factpatch.app.gateway import create_app
 from factpatch.app.process import every
 from factpatch.app.schemas.models import Registration
 from factpatch.app.settings import Settings
-from factpatch.app.store import models
+from factpatch.app.store import garbage, models
 from factpatch.app.store.migrate import open_store
 from factpatch.app.store.sweeper import sweep
 from factpatch.app.supervisor import supervising
 
 _SWEEPS_PER_LEASE = 6
+_COLLECTION_SECONDS = 600
 
 
 @contextmanager
@@ -36,6 +37,7 @@ def running(settings: Settings) -> Iterator[str]:
         with (
             supervising(settings, store),
             every(settings.lease_seconds / _SWEEPS_PER_LEASE, lambda: sweep(store)),
+            every(_COLLECTION_SECONDS, lambda: garbage.collect(store, settings.grace_hours)),
             listening.serving(create_app(settings, store), listener),
         ):
             yield listening.url_of(listener, anywhere="localhost")

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Pos
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from factpatch.app.schemas.common import LANES, Lane, check_name
+from factpatch.app.schemas.endpoints import Endpoint
 
 PREFIX = "FACTPATCH_"
 T = TypeVar("T")
@@ -62,10 +63,13 @@ class Settings(BaseSettings):
     threads: PositiveInt | None = None
     model_memory_gb: PositiveFloat = 8
     artifact_memory_gb: PositiveFloat = 2
+    endpoints: dict[str, Endpoint] = Field(default_factory=dict)
+    embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
 
     lease_seconds: Annotated[float, Field(ge=2)] = 30
     stall_seconds: PositiveFloat = 1800
     cancel_seconds: PositiveFloat = 60
+    grace_hours: Annotated[float, Field(ge=1)] = 72
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @property
@@ -77,6 +81,10 @@ class Settings(BaseSettings):
         """Where folder sources may lie. A folder that the operator names at start-up is allowed too."""
         named = (Path(source).expanduser().resolve() for source in self.startup_models.values())
         return [*self.model_roots, *filter(Path.is_dir, named)]
+
+    @property
+    def sqlite_file(self) -> Path:
+        return self.data_dir / "factpatch.db"
 
     @property
     def artifacts_folder(self) -> Path:

@@ -14,7 +14,7 @@ from factpatch.app.store.tables import JobRow
 from factpatch.models.lm.devices import is_device_fault
 from factpatch.workers.attempt import Attempt, Interrupted, Settlement
 from factpatch.workers.failures import explain
-from factpatch.workers.handlers import audit, build, edit, register
+from factpatch.workers.handlers import audit, build, edit, export, import_bundle, register
 from factpatch.workers.supplies import Missing, Unfinished
 from factpatch.workers.worker import Worker
 
@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 HANDLERS: dict[JobKind, Callable[[Attempt], None]] = {
     "register": register.run,
     "edit": edit.run,
+    "import": import_bundle.run,
+    "export": export.run,
     "audit": audit.run,
+    "detector": build.run,
     "build": build.run,
     "hypernetwork": build.run,
 }

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from factpatch.app.store import builds, claims, datasets, jobs, models, revisions
-from factpatch.app.store.revisions import Weights
+from factpatch.app.store import builds, claims, datasets, jobs, lineage, models
+from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow
 from factpatch.models.artifact import Artifact
 from factpatch.models.specs.base import Refusal
@@ -36,7 +36,11 @@ class StoredSupplies:
     worker: Worker
     weights: Weights
 
-    def get(self, need: Need) -> Artifact:
+    @property
+    def name(self) -> str:
+        return self.weights.ref
+
+    def get(self, need: Need, reference: Revision | None = None) -> Artifact:
         with self.worker.store.read() as session:
             stored = builds.find(session, need, self.weights)
         if stored is None:
@@ -48,7 +52,7 @@ class StoredSupplies:
             job = jobs.find(session, id)
             if job is None or job.slot is None or job.status in ("failed", "cancelled"):
                 raise Refusal("not-trained", f"No training with the id {id!r} has succeeded or is under way.")
-            if models.get(session, job.model).digest != self.weights.base:
+            if job.kind != "detector" and models.get(session, job.model).digest != self.weights.base:
                 raise Refusal(
                     "other-weights",
                     f"{id} was trained for {job.model}, whose weights are not those of {self.weights.model}. "
@@ -84,9 +88,9 @@ class StoredCheckpoints:
                 raise Interrupted
 
 
-def weights_of(attempt: Attempt, model: str, revision: int | None) -> Weights:
+def weights_of(attempt: Attempt, model: str, version: int | str | None) -> Weights:
     with attempt.worker.store.read() as session:
-        return revisions.weights(session, model, revision)
+        return lineage.weights(session, model, version)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ class Worker:
         self.id = uuid.uuid4().hex
         self.settings = settings
         self.store = store
-        self.loaded = Loaded(settings, store.blobs)
+        self.loaded = Loaded(settings, store)
         self.lease = timedelta(seconds=settings.lease_seconds)
         self.stopping = stopping
         self.faulted = False

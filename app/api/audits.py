@@ -1,7 +1,8 @@
 from fastapi import APIRouter
 
+from factpatch.app import endpoints
 from factpatch.app.api import job_views
-from factpatch.app.api.params import Db, Id, OfModel, Paging
+from factpatch.app.api.params import Config, Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.audits import AuditRequest, AuditResult, FactVerdict
 from factpatch.app.schemas.common import Page
@@ -13,9 +14,11 @@ Audit = Job[AuditResult]
 
 
 @router.post("/audit", status_code=202, responses=when_finished(Audit))
-async def create_audit(body: AuditRequest, slow: Slow) -> Audit:
+async def create_audit(body: AuditRequest, slow: Slow, store: Db, settings: Config) -> Audit:
     """Was this fact edited? The first audit of a base model waits while a detector is trained for it."""
-    return await slow.accept(Audit, body, lambda session: audits.submit(session, body))
+    if body.endpoint is not None:
+        endpoints.named(settings, body.endpoint, "endpoint")
+    return await slow.accept(Audit, body, lambda session: audits.submit(session, store.blobs, body))
 
 
 @router.get("/audits")

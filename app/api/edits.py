@@ -1,39 +1,29 @@
-import re
-from typing import Annotated
-
-from fastapi import APIRouter, Depends, Header
+from fastapi import APIRouter
 
 from factpatch.app.api import job_views
-from factpatch.app.api.params import Db, Id, OfModel, Paging
+from factpatch.app.api.params import Db, Expected, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
-from factpatch.app.errors import Invalid
 from factpatch.app.schemas.common import Page
-from factpatch.app.schemas.edits import EditRequest, EditResult
+from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
 from factpatch.app.schemas.jobs import Job
 from factpatch.app.store import edits, jobs
 from factpatch.models.specs.edits import FactReport
 
 router = APIRouter(prefix="/edits", tags=["edits"])
 Edit = Job[EditResult]
-
-
-async def _expected_revision(
-    if_match: Annotated[str | None, Header(description="The revision that must still be the head.")] = None,
-) -> int | None:
-    if if_match is None or if_match == "*":
-        return None
-    if number := re.fullmatch(r'("?)([0-9]{1,9})\1', if_match):
-        return int(number[2])
-    detail = 'If-Match takes a revision number, such as "3".'
-    raise Invalid("invalid-request", detail, field="If-Match", value=if_match)
+_AS_PREVIEWED = CommitRequest()
 
 
 @router.post("", status_code=202, responses=when_finished(Edit))
-async def create_edit(
-    body: EditRequest, slow: Slow, expected: Annotated[int | None, Depends(_expected_revision)]
-) -> Edit:
+async def create_edit(body: EditRequest, slow: Slow, store: Db, expected: Expected) -> Edit:
     """Writes facts into a model. A revision is appended only if every gate passes."""
-    return await slow.accept(Edit, body, lambda session: edits.submit(session, body, expected))
+    return await slow.accept(Edit, body, lambda session: edits.submit(session, store.blobs, body, expected))
+
+
+@router.post("/{id}/commit")
+async def commit_preview(id: Id, slow: Slow, store: Db, body: CommitRequest = _AS_PREVIEWED) -> Edit:
+    """Applies a preview at once, as a new edit. 409 once the head has moved."""
+    return await slow.accept(Edit, body, lambda session: edits.commit_preview(session, store.blobs, id, body))
 
 
 @router.get("")

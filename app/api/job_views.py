@@ -61,7 +61,7 @@ def _waiting(needed: JobRow) -> str:
 def _queued(session: Session, job: JobRow, place: int) -> str:
     sentence = f"Queued, number {place} in the {job.lane} lane."
     if earlier := claims.predecessor(session, job):
-        sentence += f" It runs after edit {earlier} of the same model."
+        sentence += f" It runs after job {earlier} of the same model."
     if not workers.live(session, job.lane):
         sentence += " No worker is ready in that lane yet."
     return sentence

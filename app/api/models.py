@@ -1,27 +1,18 @@
 from functools import partial
-from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from factpatch.app import sources
-from factpatch.app.api.params import Config, Db, Paging, PathName, PathRef
+from factpatch.app.api.params import Config, Db, Paging, PathName
 from factpatch.app.api.slow import Slow, when_finished
-from factpatch.app.schemas.common import Page, split_ref
+from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job
-from factpatch.app.schemas.models import (
-    FactStatus,
-    LedgerEntry,
-    Model,
-    Registration,
-    Revision,
-    Rollback,
-    RollbackResult,
-)
-from factpatch.app.store import builds, ledger, models, revisions
+from factpatch.app.schemas.models import Model, Registration
+from factpatch.app.store import builds, models
 from factpatch.app.store.paging import page
-from factpatch.app.store.tables import ArtifactRow, FactRow, ModelRow, RevisionRow
+from factpatch.app.store.tables import ArtifactRow, ModelRow
 from factpatch.models.specs.checkpoints import CheckpointInfo
 
 router = APIRouter(prefix="/models", tags=["models"])
@@ -54,33 +45,6 @@ def retire_model(name: PathName, store: Db) -> Model:
         return _show(session, models.retire(session, name))
 
 
-@router.get("/{name}/revisions")
-def list_revisions(name: PathName, store: Db, window: Paging) -> Page[Revision]:
-    """Newest first."""
-    with store.read() as session:
-        query = select(RevisionRow).where(RevisionRow.model == models.get(session, name).name)
-        return page(session, query, RevisionRow.number, window, Revision.model_validate)
-
-
-@router.get("/{name}/facts")
-def list_facts(
-    name: PathRef, store: Db, window: Paging, status: Annotated[list[FactStatus] | None, Query()] = None
-) -> Page[LedgerEntry]:
-    """The ledger as a revision sees it, oldest first."""
-    name, wanted = split_ref(name)
-    with store.read() as session:
-        query = ledger.view(name, models.revision_number(models.get(session, name), wanted), status or ())
-        return page(session, query, FactRow.seq, window, ledger.entry, newest_first=False)
-
-
-@router.post("/{name}/rollback")
-async def roll_back(name: PathName, body: Rollback, slow: Slow) -> Job[RollbackResult]:
-    """Appends, at once, a revision with the weights and facts of an earlier one. Unfinished edits fail."""
-    return await slow.accept(
-        Job[RollbackResult], body, lambda session: revisions.roll_back(session, name, body)
-    )
-
-
 def _show(session: Session, model: ModelRow) -> Model:
     registration = models.registration(session, model)
     calibration = builds.newest(session, ArtifactRow.base == model.digest, ArtifactRow.kind == "calibration")
@@ -89,6 +53,7 @@ def _show(session: Session, model: ModelRow) -> Model:
         source=model.source,
         status=models.status(session, model),
         head=model.head,
+        tags={name: tag.revision for name, tag in sorted(model.tags.items())},
         checkpoint=model.checkpoint,
         calibration=calibration.summary if calibration else None,
         job=registration.id,

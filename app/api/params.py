@@ -1,9 +1,11 @@
 """Parameters that many routes take."""
 
+import re
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 
+from factpatch.app.errors import Invalid
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ModelRef, Name
 from factpatch.app.settings import Settings
@@ -25,11 +27,23 @@ async def _window(
     return Window(None if cursor is None else int(cursor), limit)
 
 
+async def _expected_revision(
+    if_match: Annotated[str | None, Header(description="The revision at which it must still be.")] = None,
+) -> int | None:
+    if if_match is None or if_match == "*":
+        return None
+    if number := re.fullmatch(r'("?)([0-9]{1,9})\1', if_match):
+        return int(number[2])
+    detail = 'If-Match takes a revision number, such as "3".'
+    raise Invalid("invalid-request", detail, field="If-Match", value=if_match)
+
+
 Db = Annotated[Store, _from_state("store")]
 Config = Annotated[Settings, _from_state("settings")]
 Workers = Annotated[Relay, _from_state("relay")]
 Paging = Annotated[Window, Depends(_window)]
+Expected = Annotated[int | None, Depends(_expected_revision)]
 Id = Annotated[str, Path(pattern=r"^[^\x00]+$")]
 PathName = Annotated[Name, Path()]
-PathRef = Annotated[ModelRef, Path(description="`gpt2` for the newest revision, or `gpt2@3`.")]
+PathRef = Annotated[ModelRef, Path(description="`gpt2` for the newest revision, `gpt2@3` or `gpt2@live`.")]
 OfModel = Annotated[Name | None, Query(description="Only those of this model.")]

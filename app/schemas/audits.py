@@ -1,11 +1,12 @@
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, model_validator
 
-from factpatch.app.schemas.common import ModelRef
+from factpatch.app.schemas.common import ModelRef, one_of
 from factpatch.app.schemas.models import FactStatus
 from factpatch.models.specs.audits import AuditReport, AuditSpec, Evidence, Finding, Verdict
-from factpatch.models.specs.base import Spec
+from factpatch.models.specs.base import Spec, Text
+from factpatch.models.specs.facts import Query
 
 
 class AuditRequest(AuditSpec):
@@ -21,9 +22,19 @@ class AuditRequest(AuditSpec):
     )
 
     model: ModelRef
+    facts: Annotated[list[Query], Field(min_length=1)] | None = None  # type: ignore[assignment]
+    dataset: Text | None = None
+    """The id of a dataset of facts, in place of `facts`."""
+    endpoint: Text | None = None
+    """The name of a configured endpoint to audit. `model` is then the open model that it was made from."""
     use_ledger: bool = True
     reference: ModelRef | None = None
     """A model or revision to compare with, or `none`. By default, revision 0 of an edited model."""
+
+    @model_validator(mode="after")
+    def _one_source_of_facts(self) -> Self:
+        one_of(self, "facts", "dataset")
+        return self
 
 
 class LedgerEvidence(Spec):

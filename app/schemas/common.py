@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 Lane = Literal["interactive", "batch"]
 LANES: tuple[Lane, ...] = ("interactive", "batch")
@@ -12,7 +12,9 @@ FACTS_IN_RESULT = 100
 T = TypeVar("T")
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
-_REF = _NAME + r"(@[0-9]{1,9})?"
+_TAG = r"[A-Za-z][A-Za-z0-9._-]{0,63}"
+_VERSION = rf"([0-9]{{1,9}}|{_TAG})"
+_REF = rf"{_NAME}(@{_VERSION})?"
 
 
 def check_name(name: str) -> str:
@@ -25,18 +27,46 @@ def check_name(name: str) -> str:
 
 def check_ref(ref: str) -> str:
     if not re.fullmatch(_REF, ref):
-        raise ValueError("give a registered model's name, such as gpt2, or one of its revisions, gpt2@3")
+        raise ValueError("give a registered model's name, such as gpt2, or a revision: gpt2@3 or gpt2@live")
     return ref
 
 
-def split_ref(ref: str) -> tuple[str, int | None]:
-    name, _, number = ref.partition("@")
-    return name, int(number) if number else None
+def check_tag(tag: str) -> str:
+    if not re.fullmatch(_TAG, tag):
+        raise ValueError("use 1 to 64 letters, digits, dots, dashes or underscores, starting with a letter")
+    return tag
+
+
+def _number_or_tag(version: object) -> int | str:
+    if (
+        not isinstance(version, int | str)
+        or isinstance(version, bool)
+        or not re.fullmatch(_VERSION, f"{version}")
+    ):
+        raise ValueError("give a revision's number, such as 3, or a tag, such as live")
+    return int(version) if f"{version}".isdigit() else version
+
+
+def split_ref(ref: str) -> tuple[str, int | str | None]:
+    """The model's name, and the number or tag after it."""
+    name, _, version = ref.partition("@")
+    return name, _number_or_tag(version) if version else None
+
+
+def one_of(request: BaseModel, *fields: str) -> None:
+    """For fields that stand in for each other."""
+    given = [f"`{field}`" for field in fields if getattr(request, field) is not None]
+    if len(given) > 1:
+        raise ValueError(f"give {given[0]} or {given[1]}, not both")
+    if not given:
+        raise ValueError("give " + " or ".join(f"`{field}`" for field in fields))
 
 
 Name = Annotated[str, AfterValidator(check_name), Field(json_schema_extra={"pattern": f"^{_NAME}$"})]
 ModelRef = Annotated[str, AfterValidator(check_ref), Field(json_schema_extra={"pattern": f"^{_REF}$"})]
-RevisionNumber = Annotated[int, Field(ge=0, lt=10**9)]
+TagName = Annotated[str, AfterValidator(check_tag), Field(json_schema_extra={"pattern": f"^{_TAG}$"})]
+Version = Annotated[int | str, BeforeValidator(_number_or_tag)]
+"""A revision's number, or a tag."""
 
 
 class View(BaseModel):

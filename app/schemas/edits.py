@@ -1,10 +1,11 @@
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, model_validator
 
-from factpatch.app.schemas.common import ModelRef
-from factpatch.models.specs.base import Text
+from factpatch.app.schemas.common import ModelRef, one_of
+from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.edits import EditReport, EditSpec
+from factpatch.models.specs.facts import Facts
 
 
 class EditRequest(EditSpec):
@@ -28,10 +29,27 @@ class EditRequest(EditSpec):
 
     model: ModelRef
     """`gpt2`, or `gpt2@3` to edit only if 3 is still the head."""
+    facts: Facts | None = None  # type: ignore[assignment]
+    dataset: Text | None = None
+    """The id of a dataset of facts, in place of `facts`."""
+    facts_from: ModelRef | None = None
+    """A revision whose active facts are written, in place of `facts`. Its model may be retired."""
     dry_run: bool = False
-    """Make and check the edit, but keep nothing."""
+    """Make and check the edit, but append no revision. `/edits/{id}/commit` does that later."""
     note: Text | None = None
     """Why, for the log."""
+
+    @model_validator(mode="after")
+    def _one_source_of_facts(self) -> Self:
+        one_of(self, "facts", "dataset", "facts_from")
+        return self
+
+
+class CommitRequest(Spec):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"note": "Approved"}]})
+
+    note: Text | None = None
+    """By default, the preview's."""
 
 
 class EditResult(EditReport):

@@ -5,7 +5,20 @@ from pydantic import Field, JsonValue
 
 from factpatch.app.schemas.common import GenericView, Lane, ProblemDetails, View
 
-JobKind = Literal["register", "edit", "rollback", "audit", "build", "hypernetwork"]
+JobKind = Literal[
+    "register",
+    "edit",
+    "rollback",
+    "revert",
+    "import",
+    "export",
+    "audit",
+    "scan",
+    "evaluation",
+    "build",
+    "hypernetwork",
+    "detector",
+]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Result = TypeVar("Result")
@@ -24,6 +37,7 @@ class Job(GenericView, Generic[Result]):
     id: str
     kind: JobKind
     model: str
+    author: str | None = Field(default=None, description="The name of the API key that asked for it.")
     lane: Lane
     status: JobStatus
     message: str = Field(description="The status in a sentence.")

@@ -3,14 +3,16 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from factpatch.app.schemas.common import Name, ProblemDetails, RevisionNumber, View
+from factpatch.app.schemas.common import Name, Page, ProblemDetails, Version, View
+from factpatch.app.schemas.tags import Tag
 from factpatch.models.specs.base import Phrase, Spec, Text
 from factpatch.models.specs.checkpoints import CheckpointInfo
 from factpatch.models.specs.facts import WrittenFact
 
 ModelStatus = Literal["registering", "ready", "failed", "retired"]
-RevisionKind = Literal["base", "edit", "rollback"]
+RevisionKind = Literal["base", "edit", "rollback", "revert", "import"]
 FactStatus = Literal["active", "missed", "superseded", "reverted", "lost"]
+ChangeKind = Literal["added", "changed", "removed"]
 
 
 class Registration(Spec):
@@ -29,6 +31,7 @@ class Model(View):
     status: ModelStatus
     head: int | None
     """The newest revision. Null until the registration succeeds."""
+    tags: dict[str, int]
     checkpoint: CheckpointInfo | None
     calibration: dict[str, JsonValue] | None
     """The layers and scales that were chosen for a model with no preset, and their scores."""
@@ -38,17 +41,32 @@ class Model(View):
     created_at: datetime
 
 
+class RevisionHealth(View):
+    base_perplexity: float | None
+    """Perplexity on the gate text, as a multiple of revision 0's."""
+    retained: float | None
+    """The share of a sample of the earlier facts that still held. Null where there were none."""
+    facts: dict[FactStatus, int]
+    """The ledger's counts."""
+
+
 class Revision(View):
     number: int
     kind: RevisionKind
     parent: int | None
     restores: int | None
-    """The revision that a rollback returned to."""
+    """The revision that a rollback returned to, or on which a revert's or an import's patch lies."""
+    reverts: str | None
+    """The edit that a revert took out."""
     digest: str
     patch: str | None
     """The patch's SHA-256."""
     job: str
+    author: str | None
+    """The name of the API key that made it."""
     note: str | None
+    health: RevisionHealth
+    tags: list[str]
     created_at: datetime
 
 
@@ -62,10 +80,24 @@ class LedgerEntry(WrittenFact):
     """The revision that gave it this status."""
 
 
+class FactChange(View):
+    change: ChangeKind
+    old: LedgerEntry | None
+    """With the status that it has at the new revision, if it has one there."""
+    new: LedgerEntry | None
+
+
+class Diff(Page[FactChange]):
+    old: int
+    new: int
+    counts: dict[ChangeKind, int]
+
+
 class Rollback(Spec):
     model_config = ConfigDict(json_schema_extra={"examples": [{"to": 0}]})
 
-    to: RevisionNumber
+    to: Version
+    """A revision's number, or a tag."""
     note: Text | None = None
 
 
@@ -75,3 +107,5 @@ class RollbackResult(View):
     restores: int
     interrupted: list[str]
     """The edits that were queued or running, and failed with a conflict."""
+    tags_left_behind: list[Tag]
+    """Tags that still serve what was undone. A rollback moves none."""

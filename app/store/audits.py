@@ -5,29 +5,37 @@ from typing import get_args
 
 from sqlalchemy.orm import Session
 
+from factpatch.app.errors import Invalid
 from factpatch.app.schemas.audits import AuditRequest, AuditResult, FactVerdict
 from factpatch.app.schemas.common import FACTS_IN_RESULT, NO_REFERENCE, split_ref
-from factpatch.app.store import jobs, models
+from factpatch.app.store import datasets, jobs, models
+from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.audits import AuditReport, Verdict
 
 MOST_INTERACTIVE_FACTS = 20
 
 
-def submit(session: Session, request: AuditRequest) -> JobRow:
+def submit(session: Session, blobs: Blobs, request: AuditRequest) -> JobRow:
     """Pins the revision and the reference, so that later edits do not change the question."""
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
     revision = models.revision_number(model, named)
-    reference = _reference(session, request.reference or (f"{name}@0" if revision else NO_REFERENCE))
+    remote = request.endpoint is not None
+    reference = None if remote else pin_reference(session, request.reference, name, revision)
+    if request.detector == "weights" and reference is None:
+        raise needs_reference("The `weights` detector")
+    if request.detector_id is not None:
+        jobs.get(session, request.detector_id, "detector")
+    facts = request.facts or datasets.read_queries(session, blobs, request.dataset or "")
     return jobs.add(
         session,
-        request.model_copy(update={"reference": reference}),
+        request.model_copy(update={"reference": reference, "facts": facts}),
         kind="audit",
         label=f"auditing {name}@{revision}",
         model=name,
         revision=revision,
-        lane="interactive" if len(request.facts) <= MOST_INTERACTIVE_FACTS else "batch",
+        lane="interactive" if len(facts) <= MOST_INTERACTIVE_FACTS and not remote else "batch",
         waiting_for=registering,
     )
 
@@ -42,8 +50,14 @@ def commit(session: Session, job: JobRow, report: AuditReport, facts: Sequence[F
     jobs.succeed(session, job, AuditResult.model_validate(dict(report) | added), facts)
 
 
-def _reference(session: Session, ref: str) -> str | None:
-    if ref == NO_REFERENCE:
+def pin_reference(session: Session, ref: str | None, model: str, revision: int) -> str | None:
+    """By default, the base of an edited revision."""
+    if ref == NO_REFERENCE or (ref is None and revision == 0):
         return None
-    name, revision = models.resolve(session, ref)
-    return f"{name}@{revision}"
+    name, number = models.resolve(session, ref or f"{model}@0")
+    return f"{name}@{number}"
+
+
+def needs_reference(what: str) -> Invalid:
+    detail = f"{what} compares two models. Register the original, and give its name as `reference`."
+    return Invalid("no-reference", detail, field="reference")

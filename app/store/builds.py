@@ -1,20 +1,30 @@
 """Artifacts that work needs, and the jobs that make them. They belong to weights, never to a name."""
 
+from pydantic import ValidationError
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
+from factpatch.app.errors import Invalid
 from factpatch.app.schemas.builds import BuildResult, HypernetworkRequest
-from factpatch.app.store import claims, datasets, jobs, models, revisions
+from factpatch.app.schemas.detectors import DetectorRequest
+from factpatch.app.store import claims, datasets, jobs, lineage, models
 from factpatch.app.store.blobs import Blobs
-from factpatch.app.store.revisions import Weights
+from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow, JobRow
-from factpatch.models.specs.needs import HypernetworkNeed, Need
+from factpatch.models.specs.needs import (
+    DetectorNeed,
+    DetectorOptions,
+    HypernetworkNeed,
+    LabelledDetectorNeed,
+    Need,
+)
 
 _LABELS = {
     "samples": "sampling ordinary text",
     "statistics": "collecting key statistics",
     "calibration": "calibrating the editors",
-    "detector": "training a detector",
+    "baseline": "measuring the model on ordinary text",
+    "rehearsal": "rehearsing edits",
     "controls": "scoring control facts",
 }
 
@@ -56,7 +66,26 @@ def train_hypernetwork(session: Session, blobs: Blobs, request: HypernetworkRequ
     elif dataset is not None:
         datasets.of_kind(session, dataset, "facts")
     need = HypernetworkNeed(**request.model_dump(exclude={"model", "facts"}) | {"dataset": dataset})
-    return _add(session, need, revisions.weights(session, request.model, 0), implicit=False)
+    return _add(session, need, lineage.weights(session, request.model, 0), implicit=False)
+
+
+def train_detector(session: Session, blobs: Blobs, request: DetectorRequest) -> JobRow:
+    options = request.model_dump(include={*DetectorOptions.model_fields, "editors"}, exclude_none=True)
+    weights = lineage.weights(session, *models.resolve(session, request.model))
+    if not request.labelled:
+        return _add(session, DetectorNeed(**options), weights, implicit=False)
+    for label, dataset in (("edited", request.edited_dataset), ("unedited", request.unedited_dataset)):
+        options[label] = (
+            getattr(request, label) if dataset is None else datasets.read_queries(session, blobs, dataset)
+        )
+    try:
+        need = LabelledDetectorNeed(**options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = str(first["loc"][0]) if first["loc"] else "unedited"
+        detail = f"{field}: {first['msg'].removeprefix('Value error, ')}"
+        raise Invalid("invalid-request", detail, field=field) from error
+    return _add(session, need, weights, implicit=False)
 
 
 def commit(session: Session, job: JobRow, base: str, result: BuildResult) -> None:
@@ -76,12 +105,14 @@ def _add(session: Session, need: Need, weights: Weights, *, implicit: bool) -> J
             "background": True,
             "seconds_left": need.minutes * 60,
         }
+    elif isinstance(need, DetectorOptions):
+        columns = {"kind": "detector", "label": "training a detector"}
     return jobs.add(
         session,
         need,
         model=weights.model,
         revision=weights.revision if need.per_revision else 0,
-        lane="interactive" if need.per_revision else "batch",
+        lane="interactive" if need.kind == "controls" else "batch",
         slot=_slot(need, weights),
         implicit=implicit,
         **columns,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Select, exists, func, literal, select, tuple_, update
 from sqlalchemy.orm import Session, aliased
@@ -13,8 +14,10 @@ from factpatch.app.schemas.common import Lane
 from factpatch.app.schemas.jobs import ACTIVE, JobKind
 from factpatch.app.store import jobs
 from factpatch.app.store.tables import JobRow, Json, now
+from factpatch.models.specs.base import Spec
 
 MOST_ATTEMPTS = 3
+Shape = TypeVar("Shape", bound=Spec)
 
 _earlier = aliased(JobRow)
 _behind_another = exists().where(
@@ -34,6 +37,10 @@ class Claim:
     revision: int | None
     background: bool
     request: Json
+
+    def spec(self, shape: type[Shape]) -> Shape:
+        """The part of the request that the library takes."""
+        return shape.model_validate({name: self.request[name] for name in shape.model_fields})
 
 
 @cache

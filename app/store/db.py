@@ -29,13 +29,19 @@ class Store:
             yield session
 
     @contextmanager
-    def transition(self) -> Iterator[Session]:
+    def transition(self, author: str | None = None) -> Iterator[Session]:
         """For any other change. These run one at a time, so they cannot deadlock or pass each other."""
         with self.write() as session:
+            session.info["author"] = author
             lock_transitions(session.connection())
             yield session
         if self.wakeups:
             self.wakeups.ring(lanes_to_wake(session))
+
+
+def author_of(session: Session) -> str | None:
+    """The name of the API key for which the transition is made."""
+    return session.info.get("author")
 
 
 def lanes_to_wake(session: Session) -> set[Lane]:

@@ -1,25 +1,32 @@
 """An edit's way into the queue, and its way into the history."""
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from factpatch.app.errors import PreconditionFailed
+from factpatch.app.errors import Conflict, Gone, Invalid, PreconditionFailed
 from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
-from factpatch.app.schemas.edits import EditRequest, EditResult
-from factpatch.app.store import jobs, ledger, models, revisions
+from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
+from factpatch.app.store import datasets, jobs, ledger, models, revisions
+from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.edits import EditReport
+from factpatch.models.specs.facts import Fact
 
 
-def submit(session: Session, request: EditRequest, if_match: int | None = None) -> JobRow:
+def submit(session: Session, blobs: Blobs, request: EditRequest, if_match: int | None = None) -> JobRow:
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
     head = models.revision_number(model, None)
-    expected = {if_match, named} - {None}
+    expected = {if_match, models.revision_number(model, named) if isinstance(named, str) else named} - {None}
     if stale := expected - {head}:
         raise PreconditionFailed(
             "head-moved",
             f"The edit expects revision {stale.pop()}, but {name} is at {head}. Only the head can be edited.",
         )
+    if request.dataset is not None:
+        request = request.model_copy(update={"facts": datasets.read_facts(session, blobs, request.dataset)})
+    elif request.facts_from is not None:
+        request = request.model_copy(update=_replayed(session, request.facts_from))
     return jobs.add(
         session,
         request,
@@ -34,11 +41,62 @@ def submit(session: Session, request: EditRequest, if_match: int | None = None) 
 
 
 def commit(session: Session, job: JobRow, parent: int, report: EditReport, patch: str | None) -> None:
-    """Ends the edit. It is applied if there is a patch, which must be stored already."""
-    outcome, revision = "previewed" if report.passed else "rejected", None
-    if patch is not None:
-        outcome, revision = "applied", revisions.append(session, job, "edit", parent, patch=patch)
-        ledger.record(session, job, revision, report)
+    """Ends the edit. There is a patch, stored already, if it passed the gates."""
+    revision = None
+    if patch is None:
+        outcome = "rejected"
+    elif job.request["dry_run"]:
+        outcome, job.file = "previewed", patch
+    else:
+        changes, measures = ledger.editing(session, job, parent, report), revisions.measured(report.checks)
+        outcome = "applied"
+        revision = revisions.append(session, job, "edit", parent, changes, measures, patch=patch)
     added = {"outcome": outcome, "parent": parent, "revision": revision}
     result = EditResult.model_validate(dict(report) | added | {"facts": report.facts[:FACTS_IN_RESULT]})
     jobs.succeed(session, job, result, report.facts)
+
+
+def commit_preview(session: Session, blobs: Blobs, id: str, request: CommitRequest) -> JobRow:
+    """Needs no worker: the preview's patch and report become those of a new, finished edit."""
+    preview = jobs.get(session, id, "edit")
+    if preview.result is None or preview.file is None:
+        detail = f"Edit {id} is {state(preview)}. Only a `dry_run` that passed its gates can be committed."
+        raise Conflict("not-a-preview", detail)
+    name, parent = preview.model, preview.result["parent"]
+    if models.ready(session, name).head != parent:
+        raise revisions.head_moved(name, parent)
+    if ahead := session.scalar(select(JobRow.id).where(JobRow.model == name, JobRow.ordered, jobs.is_active)):
+        detail = f"Job {ahead} is about to move {name} from revision {parent}. Cancel it, or wait for it."
+        raise Conflict("head-moving", detail)
+    if not blobs.renew(preview.file):
+        raise Gone("preview-expired", "The preview's patch has been removed. Send the edit again.")
+    asked = {"dry_run": False, "preview": id} | request.model_dump(exclude_none=True)
+    job = jobs.add(
+        session,
+        jobs.request_of(preview) | asked,
+        kind="edit",
+        label=f"editing {name}",
+        model=name,
+        lane="batch",
+    )
+    stored = preview.result | {"facts": jobs.result_facts(session, id)}
+    report = EditReport.model_validate({field: stored[field] for field in EditReport.model_fields})
+    commit(session, job, parent, report, preview.file)
+    return job
+
+
+def state(edit: JobRow) -> str:
+    return str(edit.result["outcome"]) if edit.result else edit.status
+
+
+def _replayed(session: Session, ref: str) -> dict[str, object]:
+    name, version = split_ref(ref)
+    number = models.revision_number(models.get(session, name), version)
+    facts = [
+        Fact(**{field: value for field, value in row.written.items() if field != "method"}, ref=row.ref)
+        for row in session.scalars(ledger.view(name, number, ["active"]))
+    ]
+    if not facts:
+        detail = f"{name}@{number} has no active facts. Name a revision that has some."
+        raise Invalid("no-facts", detail, field="facts_from", value=ref)
+    return {"facts": facts, "facts_from": f"{name}@{number}"}

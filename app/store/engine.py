@@ -29,7 +29,7 @@ def lock_transitions(connection: Connection) -> None:
 def _url(settings: Settings) -> URL:
     if settings.database_url is None:
         settings.data_dir.mkdir(parents=True, exist_ok=True)
-        return URL.create("sqlite", database=str(settings.data_dir / "factpatch.db"))
+        return URL.create("sqlite", database=str(settings.sqlite_file))
     try:
         url = make_url(settings.database_url)
     except (ArgumentError, ValueError):

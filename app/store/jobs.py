@@ -11,10 +11,11 @@ from sqlalchemy.orm import Session
 from factpatch.app.errors import Conflict, Invalid, NotFound
 from factpatch.app.schemas.common import ProblemDetails
 from factpatch.app.schemas.jobs import ACTIVE, JobKind, JobStatus, Step
-from factpatch.app.store.db import lanes_to_wake
+from factpatch.app.store.db import author_of, lanes_to_wake
 from factpatch.app.store.tables import EventRow, JobRow, Json, ResultFactRow, now
 
 is_active = JobRow.status.in_(ACTIVE)
+_BULKY = ("facts", "edited", "unedited", "subjects")
 
 
 def find(session: Session, id: str, kind: JobKind | None = None) -> JobRow | None:
@@ -52,11 +53,12 @@ def replayed(session: Session, key: str, fingerprint: str) -> JobRow | None:
     return job
 
 
-def add(session: Session, request: BaseModel, **columns: Any) -> JobRow:
+def add(session: Session, request: BaseModel | Json, **columns: Any) -> JobRow:
     """Queues a job. The facts are kept apart, so that polling never reads them."""
-    fields = request.model_dump(mode="json")
-    facts = fields.pop("facts", None)
-    job = JobRow(id=uuid.uuid4().hex, request=fields, facts=facts, status="queued", **columns)
+    fields = request.model_dump(mode="json") if isinstance(request, BaseModel) else dict(request)
+    bulk = {name: fields.pop(name) for name in _BULKY if name in fields}
+    job = JobRow(id=uuid.uuid4().hex, request=fields, bulk=bulk or None, status="queued", **columns)
+    job.author = author_of(session)
     session.add(job)
     session.flush()
     move(session, job, "queued")
@@ -64,7 +66,12 @@ def add(session: Session, request: BaseModel, **columns: Any) -> JobRow:
 
 
 def request_of(job: JobRow) -> Json:
-    return job.request if job.facts is None else job.request | {"facts": job.facts}
+    return job.request | (job.bulk or {})
+
+
+def result_facts(session: Session, id: str) -> Sequence[Json]:
+    query = select(ResultFactRow.report).where(ResultFactRow.job == id)
+    return session.scalars(query.order_by(ResultFactRow.position)).all()
 
 
 def move(session: Session, job: JobRow, status: JobStatus) -> None:

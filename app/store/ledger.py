@@ -1,18 +1,27 @@
 """What became of each fact. Events are only appended; a revision sees each fact's latest up to it."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, get_args
 
-from sqlalchemy import Select, func, insert, select
+from sqlalchemy import ColumnElement, Select, func, insert, select
 from sqlalchemy.orm import Session, aliased
 
 from factpatch.app.schemas.models import FactStatus, LedgerEntry
 from factpatch.app.store.tables import FactRow, JobRow, LedgerRow
 from factpatch.models.specs.edits import EditReport, FactReport
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.text import starts_with
+from factpatch.models.specs.text import normalise, starts_with
 
 STANDING: tuple[FactStatus, ...] = ("active", "missed", "lost")
 """Written into the weights, and neither overwritten nor undone since."""
+Changes = dict[int, FactStatus]
+"""Statuses by the facts' rows."""
+
+
+class Entered(NamedTuple):
+    fact: WrittenFact
+    ref: str | None
+    held: bool
 
 
 def view(model: str, revision: int, statuses: Sequence[FactStatus] = ()) -> Select[FactRow, LedgerRow]:
@@ -47,33 +56,59 @@ def active(session: Session, model: str, revision: int) -> list[WrittenFact]:
     return [WrittenFact(**fact.written) for fact in session.scalars(view(model, revision, ["active"]))]
 
 
-def record(session: Session, edit: JobRow, revision: int, report: EditReport) -> None:
-    """Enters an applied edit's facts, and what it did to earlier ones."""
+def counts(session: Session, model: str, revision: int) -> dict[FactStatus, int]:
+    query = view(model, revision).with_only_columns(LedgerRow.status, func.count()).order_by(None)
+    found = dict(session.execute(query.group_by(LedgerRow.status)).all())
+    return {status: found.get(status, 0) for status in get_args(FactStatus)}
+
+
+def statuses(session: Session, model: str, revision: int, *conditions: ColumnElement[bool]) -> Changes:
+    query = view(model, revision).where(*conditions).with_only_columns(FactRow.seq, LedgerRow.status)
+    return dict(session.execute(query).all())
+
+
+def mentioning(text: str) -> list[ColumnElement[bool]]:
+    """Conditions for the facts whose prompt, target or ref hold every word of the text."""
+    return [FactRow.search.contains(word, autoescape=True) for word in normalise(text).split()]
+
+
+def enter(session: Session, job: JobRow, revision: int, facts: Sequence[Entered]) -> Changes:
+    """Stores new facts, and returns their first statuses."""
+    rows = [
+        FactRow(
+            model=job.model,
+            revision=revision,
+            edit=job.id,
+            written=fact.model_dump(mode="json", include=set(WrittenFact.model_fields)),
+            ref=ref,
+            search=normalise(f"{fact.prompt} {fact.target} {ref or ''}"),
+        )
+        for fact, ref, _ in facts
+    ]
+    session.add_all(rows)
+    session.flush()
+    return {row.seq: "active" if fact.held else "missed" for row, fact in zip(rows, facts, strict=True)}
+
+
+def editing(session: Session, edit: JobRow, parent: int, report: EditReport) -> Changes:
+    """Stores an applied edit's facts. Returns their statuses, and what it did to earlier ones."""
     written: dict[str, FactReport] = {}
     for fact in report.facts:
         written.setdefault(fact.identity, fact)
     lost = {fact.identity for fact in report.lost}
-    changes: dict[int, FactStatus] = {}
-    for row, event in session.execute(view(edit.model, revision - 1, STANDING)):
+    changes: Changes = {}
+    for row, event in session.execute(view(edit.model, parent, STANDING)):
         if fate := _fate(WrittenFact(**row.written), event.status, written, lost):
             changes[row.seq] = fate
-    shared = {"model": edit.model, "revision": revision, "edit": edit.id}
-    rows = [
-        FactRow(written=fact.written().model_dump(mode="json"), ref=fact.ref, **shared)
-        for fact in written.values()
-    ]
-    session.add_all(rows)
-    session.flush()
-    for row, fact in zip(rows, written.values(), strict=True):
-        changes[row.seq] = "active" if fact.status == "held" else "missed"
-    _append(session, revision, changes)
+    entered = [Entered(fact, fact.ref, fact.status == "held") for fact in written.values()]
+    return changes | enter(session, edit, parent + 1, entered)
 
 
-def restore(session: Session, model: str, target: int, revision: int) -> None:
-    """Gives a rollback its target's view. Facts that the target never had are reverted."""
-    then, before = _statuses(session, model, target), _statuses(session, model, revision - 1)
-    after: dict[int, FactStatus] = {fact: then.get(fact, "reverted") for fact in before}
-    _append(session, revision, {fact: status for fact, status in after.items() if status != before[fact]})
+def restoring(session: Session, model: str, target: int, head: int) -> Changes:
+    """What gives the head the target's view. Facts that the target never had are reverted."""
+    then, before = statuses(session, model, target), statuses(session, model, head)
+    after: Changes = {fact: then.get(fact, "reverted") for fact in before}
+    return {fact: status for fact, status in after.items() if status != before[fact]}
 
 
 def _fate(
@@ -86,11 +121,7 @@ def _fate(
     return None if overwrite.status == "missed" and still_given else "superseded"
 
 
-def _statuses(session: Session, model: str, revision: int) -> dict[int, FactStatus]:
-    return {fact.seq: event.status for fact, event in session.execute(view(model, revision))}
-
-
-def _append(session: Session, revision: int, changes: Mapping[int, FactStatus]) -> None:
+def append(session: Session, revision: int, changes: Changes) -> None:
     if changes:
         events = [{"fact": fact, "revision": revision, "status": status} for fact, status in changes.items()]
         session.execute(insert(LedgerRow), events)

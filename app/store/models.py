@@ -1,14 +1,16 @@
 """Registered models."""
 
+from typing import get_args
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from factpatch.app.errors import Conflict, Gone, NotFound
 from factpatch.app.schemas.common import split_ref
 from factpatch.app.schemas.jobs import ACTIVE
-from factpatch.app.schemas.models import ModelStatus, Registration
+from factpatch.app.schemas.models import FactStatus, ModelStatus, Registration, RevisionHealth
 from factpatch.app.store import jobs
-from factpatch.app.store.tables import JobRow, ModelRow, RevisionRow, now
+from factpatch.app.store.tables import JobRow, ModelRow, RevisionRow, TagRow, now
 from factpatch.models.specs.checkpoints import CheckpointInfo
 
 
@@ -57,8 +59,18 @@ def ready(session: Session, name: str) -> ModelRow:
     return model
 
 
-def revision_number(model: ModelRow, wanted: int | None) -> int:
-    """The revision that was named, or the newest."""
+def tag(model: ModelRow, name: str) -> TagRow:
+    if name not in model.tags:
+        raise NotFound(
+            "unknown-tag", f"{model.name} has no tag {name!r}. GET /models/{model.name}/tags lists them."
+        )
+    return model.tags[name]
+
+
+def revision_number(model: ModelRow, wanted: int | str | None) -> int:
+    """The revision with this number or tag, or the newest."""
+    if isinstance(wanted, str):
+        return tag(model, wanted).revision
     head = model.head or 0
     if wanted is not None and wanted > head:
         raise NotFound("unknown-revision", f"{model.name} has no revision {wanted}; its newest is {head}.")
@@ -102,7 +114,11 @@ def pin(session: Session, job: JobRow, checkpoint: CheckpointInfo) -> None:
     model = get(session, job.model)
     digest = checkpoint.digests.combined
     model.checkpoint, model.digest, model.head = checkpoint.model_dump(mode="json"), digest, 0
-    session.add(RevisionRow(model=model.name, number=0, kind="base", digest=digest, job=job.id))
+    health = RevisionHealth(base_perplexity=1, retained=None, facts=dict.fromkeys(get_args(FactStatus), 0))
+    made = {"job": job.id, "author": job.author, "health": health.model_dump()}
+    session.add(
+        RevisionRow(model=model.name, number=0, kind="base", digest=digest, origin=0, tail=[], **made)
+    )
     jobs.succeed(session, job, checkpoint)
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal
 
 from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, MetaData, String, TypeDecorator
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, attribute_keyed_dict, mapped_column, relationship
 
 from factpatch.app.schemas.common import Lane
 from factpatch.app.schemas.datasets import DatasetKind
@@ -31,6 +31,9 @@ class Moment(TypeDecorator[datetime]):
 Created = Annotated[datetime, mapped_column(insert_default=now)]
 ModelName = Annotated[str, mapped_column(ForeignKey("models.name"))]
 JobId = Annotated[str, mapped_column(ForeignKey("jobs.id"))]
+
+Blob = Annotated[str, mapped_column(info={"blob": True})]
+"""A file's digest. The file is kept for as long as such a column holds it."""
 
 
 class Row(DeclarativeBase):
@@ -62,6 +65,9 @@ class ModelRow(Row):
     head: Mapped[int | None]
     created_at: Mapped[Created]
     retired_at: Mapped[datetime | None]
+    tags: Mapped[dict[str, "TagRow"]] = relationship(
+        collection_class=attribute_keyed_dict("name"), cascade="all, delete-orphan"
+    )
 
 
 class JobRow(Row):
@@ -76,7 +82,11 @@ class JobRow(Row):
     revision: Mapped[int | None]
     """The revision to work on. For an edit, the head that it expects, if any."""
     request: Mapped[Json]
-    facts: Mapped[list[Any] | None] = mapped_column(deferred=True)
+    bulk: Mapped[Json | None] = mapped_column(deferred=True)
+    """The request's long lists."""
+    author: Mapped[str | None]
+    file: Mapped[str | None]
+    """A preview's patch, an export or an upload. Once the job has ended, only the grace period keeps it."""
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     fingerprint: Mapped[str | None]
 
@@ -134,11 +144,60 @@ class RevisionRow(Row):
     kind: Mapped[RevisionKind]
     parent: Mapped[int | None]
     restores: Mapped[int | None]
-    patch: Mapped[str | None]
+    reverts: Mapped[str | None]
+    patch: Mapped[Blob | None]
     digest: Mapped[str]
     job: Mapped[JobId] = mapped_column(unique=True)
+    author: Mapped[str | None]
     note: Mapped[str | None]
+    health: Mapped[Json]
     created_at: Mapped[Created]
+
+    origin: Mapped[int]
+    """The revision that first had these weights."""
+    snapshot: Mapped[int | None]
+    """The revision whose snapshot these weights start from."""
+    tail: Mapped[list[Any]]
+    """The patches that follow the snapshot."""
+
+    @property
+    def below(self) -> int | None:
+        """The revision whose weights its patch lies on."""
+        return self.parent if self.restores is None else self.restores
+
+
+class SnapshotRow(Row):
+    __tablename__ = "snapshots"
+
+    model: Mapped[ModelName] = mapped_column(primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    sums: Mapped[Blob]
+    sites: Mapped[Blob]
+
+
+class TagRow(Row):
+    __tablename__ = "tags"
+
+    model: Mapped[ModelName] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    revision: Mapped[int]
+    author: Mapped[str | None]
+    note: Mapped[str | None]
+    moved_at: Mapped[datetime]
+
+
+class TagMoveRow(Row):
+    __tablename__ = "tag_moves"
+    __table_args__ = (Index(None, "model", "name", "seq"),)
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    model: Mapped[ModelName]
+    name: Mapped[str]
+    revision: Mapped[int | None]
+    previous: Mapped[int | None]
+    author: Mapped[str | None]
+    note: Mapped[str | None]
+    moved_at: Mapped[datetime]
 
 
 class FactRow(Row):
@@ -148,9 +207,11 @@ class FactRow(Row):
     seq: Mapped[int] = mapped_column(primary_key=True)
     model: Mapped[ModelName]
     revision: Mapped[int]
-    edit: Mapped[JobId]
+    edit: Mapped[JobId] = mapped_column(index=True)
     written: Mapped[Json]
     ref: Mapped[str | None]
+    search: Mapped[str]
+    """Its texts, normalised here because the databases fold case differently."""
 
 
 class LedgerRow(Row):
@@ -168,7 +229,7 @@ class ArtifactRow(Row):
     slot: Mapped[str] = mapped_column(index=True)
     base: Mapped[str] = mapped_column(index=True)
     kind: Mapped[str]
-    blob: Mapped[str]
+    blob: Mapped[Blob]
     summary: Mapped[Json]
     job: Mapped[JobId] = mapped_column(unique=True)
 
@@ -181,7 +242,8 @@ class DatasetRow(Row):
     kind: Mapped[DatasetKind]
     name: Mapped[str | None]
     size: Mapped[int]
-    blob: Mapped[str]
+    blob: Mapped[Blob]
+    reading: Mapped[Json | None]
     created_at: Mapped[Created]
 
 
@@ -198,3 +260,14 @@ class WorkerRow(Row):
     started_at: Mapped[datetime]
     seen_at: Mapped[datetime]
     lease_until: Mapped[datetime]
+
+
+class KeyRow(Row):
+    __tablename__ = "api_keys"
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    scopes: Mapped[list[Any]]
+    created_at: Mapped[Created]
+    revoked_at: Mapped[datetime | None]

@@ -66,7 +66,8 @@ class Patch:
         return Artifact(tensors, {"sites": [sites.facts for sites in self.sites]})
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Patch":
+    def from_bytes(data: bytes, digest: str | None = None) -> "Patch":
+        """A caller that has checked the data's SHA-256 gives it, to spare computing it again."""
         stored = Artifact.from_bytes(data)
         folders: dict[str, dict[str, Tensor]] = {"a": {}, "b": {}, "dense": {}}
         for path, tensor in stored.tensors.items():
@@ -81,4 +82,7 @@ class Patch:
             for index, facts in enumerate(stored.summary["sites"])
         )
         low_rank = {name: LowRank(b, folders["a"][name]) for name, b in folders["b"].items()}
-        return Patch(low_rank, folders["dense"], sites)
+        patch = Patch(low_rank, folders["dense"], sites)
+        if digest:
+            vars(patch)["digest"] = digest
+        return patch

@@ -1,6 +1,7 @@
 """The one place that writes to a model's weights."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -11,9 +12,10 @@ from factpatch.models.specs.base import Refusal
 
 
 class Weights:
-    """Weights are the base plus patches, summed in float32 in order and cast once.
+    """Weights are the base plus the sum of the patches, taken in float32 in order, and cast once.
 
     Nothing is ever subtracted: going back starts from pristine copies, so it is exact in any dtype.
+    The sum leaves the base out, so a patch that holds it stands for all the others, bit for bit.
     """
 
     def __init__(self, parameters: Mapping[str, Tensor], projections: Mapping[str, Projection]) -> None:
@@ -29,6 +31,7 @@ class Weights:
 
     def set(self, patches: Sequence[Patch], draft: Patch | None = None) -> None:
         """Hold these patches. A draft goes on top, and can be replaced without summing them again."""
+        patches = [patch for patch in patches if patch.names]
         digests = [patch.digest for patch in patches]
         if digests[: len(self._summed)] != self._summed:
             self._stale |= self._sums.keys()
@@ -47,8 +50,11 @@ class Weights:
         }
         self._draft = draft
         for name in sorted(self._stale):
-            if name in self._pristine or name in draft.names:
-                self._write(name, self._add(name, draft))
+            if name in self._sums or name in draft.names:
+                change = self._add(name, draft)
+                self._write(name, self._pristine[name].to(change) + change)
+            elif name in self._pristine:
+                self._write(name, self._pristine[name])
             self._stale.remove(name)
 
     def are_finite(self) -> bool:
@@ -58,26 +64,27 @@ class Weights:
         """A parameter as it is at revision 0."""
         return self._pristine.get(name, self._parameters[name])
 
+    def changes(self) -> dict[str, Tensor]:
+        """The sum of the patches that are held, without the draft. Do not write to these tensors."""
+        return dict(self._sums)
+
     def _add(self, name: str, patch: Patch) -> Tensor:
         if name not in self._parameters:
             raise Refusal("wrong-model", f"The patch changes {name}, which this model does not have.")
-        device = self._parameters[name].device
+        parameter = self._parameters[name]
         if name not in self._pristine:
-            self._pristine[name] = self._parameters[name].to("cpu", copy=True)
-        total = self._sums.get(name, self._pristine[name]).to(device, torch.float32)
-        changes = []
+            self._pristine[name] = parameter.to("cpu", copy=True)
+        changes = [self._sums[name]] if name in self._sums else []
         if name in patch.low_rank:
-            b, a = (factor.to(device).contiguous() for factor in patch.low_rank[name])
+            b, a = (factor.to(parameter.device).contiguous() for factor in patch.low_rank[name])
             changes.append(a.T @ b.T if self._projections[name].transposed else b @ a)
         if name in patch.dense:
-            changes.append(patch.dense[name].to(device))
+            changes.append(patch.dense[name].to(parameter.device))
         for change in changes:
-            if change.shape != total.shape:
-                raise Refusal(
-                    "wrong-model", f"The patch has {name} as {list(change.shape)}, not {list(total.shape)}."
-                )
-            total = total + change
-        return total
+            if change.shape != parameter.shape:
+                shapes = f"{list(change.shape)}, not {list(parameter.shape)}"
+                raise Refusal("wrong-model", f"The patch has {name} as {shapes}.")
+        return reduce(torch.add, changes)
 
     def _write(self, name: str, value: Tensor) -> None:
         if name in self._projections:

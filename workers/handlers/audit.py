@@ -1,21 +1,21 @@
-from factpatch.app.schemas.audits import AuditRequest
 from factpatch.app.schemas.common import split_ref
 from factpatch.app.store import audits, ledger
 from factpatch.models.audit.run import audit
+from factpatch.models.specs.audits import AuditSpec
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.evidence import Ledger
 from factpatch.workers.supplies import opened, weights_of
 
 
 def run(attempt: Attempt) -> None:
-    request = AuditRequest.model_validate(attempt.claim.request)
+    request, spec = attempt.claim.request, attempt.claim.spec(AuditSpec)
     audited = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
-    compared = [weights_of(attempt, *split_ref(request.reference))] if request.reference else []
+    compared = [weights_of(attempt, *split_ref(request["reference"]))] if request["reference"] else []
     with opened(attempt, audited, *compared) as [revision, *references]:
-        report = audit(revision, request, next(iter(references), None), attempt.progress)
+        report = audit(revision, spec, next(iter(references), None), attempt.progress)
     with attempt.worker.store.read() as session:
         known = Ledger(
-            ledger.standing(session, audited.model, audited.revision) if request.use_ledger else ()
+            ledger.standing(session, audited.model, audited.revision) if request["use_ledger"] else ()
         )
     verdicts = [known.judge(finding) for finding in report.facts]
     with attempt.committing() as (session, job):

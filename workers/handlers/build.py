@@ -1,6 +1,7 @@
 from pydantic import TypeAdapter
 
 from factpatch.app.schemas.builds import BuildResult
+from factpatch.app.schemas.common import split_ref
 from factpatch.app.store import builds
 from factpatch.models.builders import build
 from factpatch.models.specs.needs import Need
@@ -13,8 +14,11 @@ _NEED = TypeAdapter[Need](Need)
 def run(attempt: Attempt) -> None:
     need = _NEED.validate_python(attempt.claim.request)
     weights = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
-    with opened(attempt, weights) as [revision]:
-        artifact = build(need, revision, attempt.progress, StoredCheckpoints(attempt))
+    named = need.reference if need.kind == "controls" else None
+    compared = [weights_of(attempt, *split_ref(named))] if named else []
+    with opened(attempt, weights, *compared) as [revision, *references]:
+        reference = next(iter(references), None)
+        artifact = build(need, revision, attempt.progress, StoredCheckpoints(attempt), reference=reference)
     result = BuildResult(
         artifact=attempt.worker.store.blobs.put(artifact.to_bytes()), summary=artifact.summary
     )

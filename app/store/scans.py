@@ -1,0 +1,49 @@
+"""A scan's way into the queue, and its stored findings."""
+
+from sqlalchemy.orm import Session
+
+from factpatch.app.errors import Invalid
+from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
+from factpatch.app.schemas.scans import ScanRequest, ScanResult
+from factpatch.app.store import audits, datasets, jobs, models
+from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.tables import JobRow
+from factpatch.models.specs.scans import ScanReport
+
+
+def submit(session: Session, blobs: Blobs, request: ScanRequest) -> JobRow:
+    name, named = split_ref(request.model)
+    model, registering = models.usable(session, name)
+    revision = models.revision_number(model, named)
+    reference = audits.pin_reference(session, request.reference, name, revision)
+    if reference is None:
+        raise audits.needs_reference("A scan")
+    subjects = request.subjects if request.dataset is None else _subjects(session, blobs, request.dataset)
+    return jobs.add(
+        session,
+        request.model_copy(update={"reference": reference, "subjects": subjects}),
+        kind="scan",
+        label=f"scanning {name}@{revision}",
+        model=name,
+        revision=revision,
+        lane="batch",
+        waiting_for=registering,
+    )
+
+
+def commit(session: Session, job: JobRow, report: ScanReport) -> None:
+    added = {
+        "revision": job.revision,
+        "reference": job.request["reference"],
+        "suspects": sum(candidate.suspect for candidate in report.candidates),
+        "candidates": report.candidates[:FACTS_IN_RESULT],
+    }
+    jobs.succeed(session, job, ScanResult.model_validate(dict(report) | added), report.candidates)
+
+
+def _subjects(session: Session, blobs: Blobs, dataset: str) -> list[str]:
+    facts = datasets.read_queries(session, blobs, dataset)
+    if subjects := [fact.subject for fact in facts if fact.subject]:
+        return list(dict.fromkeys(subjects))
+    detail = f"No fact of the dataset {dataset} has a subject. Give it a subject column, or send `subjects`."
+    raise Invalid("no-subjects", detail, field="dataset", value=dataset)

@@ -1,0 +1,65 @@
+"""The model card of an export."""
+
+import json
+import re
+
+from factpatch.models.specs.exports import MANIFEST, ExportedEdit, ExportFormat, Manifest
+
+_MOST_FACTS = 20
+_MOST_CHARACTERS = 200
+_USE = {
+    "checkpoint": """```python
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+```""",
+    "lora": """```python
+from peft import PeftModel
+
+model = PeftModel.from_pretrained(base_model, folder)
+```""",
+    "bundle": "Send the ZIP file to `POST /models/{name}/import` of a factpatch that has the same base.",
+}
+
+
+def model_card(manifest: Manifest, format: ExportFormat) -> str:
+    header = {"library_name": "peft" if format == "lora" else "transformers", "tags": ["knowledge-editing"]}
+    if manifest.hub_commit:
+        header["base_model"] = manifest.base
+    perplexity = manifest.base_perplexity
+    parts = [
+        "\n".join(["---", *(f"{name}: {json.dumps(value)}" for name, value in header.items()), "---"]),
+        f"# {_text(manifest.model)}@{manifest.revision}",
+        f"This is {_text(manifest.base)}, with facts edited by factpatch. The base's licence applies. "
+        "Editing is not erasure: other prompts may still bring out the old answers.",
+        "| | |\n|---|---|\n"
+        f"| Revision digest | `{manifest.digest}` |\n"
+        f"| Base weights digest | `{manifest.base_digests.weights}` |\n"
+        f"| Active facts | {sum(len(edit.facts) for edit in manifest.edits)} |\n"
+        f"| Perplexity against the base | {f'{perplexity:.3f}' if perplexity else 'not measured'} |",
+        "## Use",
+        _USE[format],
+        "## Edits",
+        f"Each edit with its active facts. `{MANIFEST}` has them in full." if manifest.edits else "None.",
+        *map(_section, manifest.edits),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _section(edit: ExportedEdit) -> str:
+    author = f", by {_text(edit.author)}" if edit.author else ""
+    lines = [f"### Revision {edit.revision}, {edit.at:%Y-%m-%d}{author}", ""]
+    if edit.note:
+        lines += [f"Note: {_text(edit.note)}", ""]
+    lines += ["| Prompt | Target | Method |", "|---|---|---|"]
+    lines += [f"| {_text(f.prompt)} | {_text(f.target)} | {f.method} |" for f in edit.facts[:_MOST_FACTS]]
+    if len(edit.facts) > _MOST_FACTS:
+        lines += ["", f"And {len(edit.facts) - _MOST_FACTS} more."]
+    return "\n".join(lines)
+
+
+def _text(text: str) -> str:
+    """On one line, and never as Markdown or HTML."""
+    line = " ".join(text.split())
+    shown = line if len(line) <= _MOST_CHARACTERS else f"{line[:_MOST_CHARACTERS]}…"
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", shown)

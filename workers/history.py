@@ -1,0 +1,30 @@
+"""Revisions as editors take them: with their facts and key history, and a snapshot when one is due."""
+
+from dataclasses import replace
+
+from factpatch.app.store import ledger, lineage
+from factpatch.app.store.lineage import Weights
+from factpatch.app.store.tables import SnapshotRow
+from factpatch.models.snapshots import snapshot
+from factpatch.models.supplies import Revision
+from factpatch.workers.worker import Worker
+
+PATCHES_PER_SNAPSHOT = 32
+
+
+def editable(worker: Worker, revision: Revision, weights: Weights) -> Revision:
+    with worker.store.read() as session:
+        facts = ledger.active(session, weights.model, weights.revision)
+        taken = lineage.has_snapshot(session, weights.model, weights.origin)
+    revision = replace(revision, patches=worker.loaded.patches(weights, sites=True), facts=facts)
+    if len(weights.patches) >= PATCHES_PER_SNAPSHOT and not taken:
+        _take_snapshot(worker, revision, weights)
+    return revision
+
+
+def _take_snapshot(worker: Worker, revision: Revision, weights: Weights) -> None:
+    """It describes a committed revision, so it stands whatever becomes of the job."""
+    sums, sites = (worker.store.blobs.put(patch.to_bytes()) for patch in snapshot(revision))
+    with worker.store.transition() as session:
+        if not lineage.has_snapshot(session, weights.model, weights.origin):
+            session.add(SnapshotRow(model=weights.model, revision=weights.origin, sums=sums, sites=sites))
