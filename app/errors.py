@@ -1,9 +1,11 @@
 """The service's errors. Each becomes problem details, in a reply or on a failed job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from factpatch.app.schemas.common import FieldError, ProblemDetails
 
@@ -13,9 +15,17 @@ class Problem(Exception):
 
     status = 500
 
-    def __init__(self, code: str, detail: str, *, field: str | None = None, value: JsonValue = None) -> None:
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        *,
+        field: str | None = None,
+        value: JsonValue = None,
+        limit: JsonValue = None,
+    ) -> None:
         super().__init__(detail)
-        errors = [FieldError(field=field, message=detail, value=value)] if field else []
+        errors = [FieldError(field=field, message=detail, value=value, limit=limit)] if field else []
         self.details = describe(self.status, code, detail, errors)
 
     @classmethod
@@ -24,6 +34,10 @@ class Problem(Exception):
         problem = cls(details.code, details.detail)
         problem.details = details
         return problem
+
+
+class Unauthorized(Problem):
+    status = 401
 
 
 class Forbidden(Problem):
@@ -50,6 +64,10 @@ class Invalid(Problem):
     status = 422
 
 
+class Busy(Problem):
+    status = 429
+
+
 class Unavailable(Problem):
     status = 503
 
@@ -57,3 +75,15 @@ class Unavailable(Problem):
 def describe(status: int, code: str, detail: str, errors: list[FieldError] | None = None) -> ProblemDetails:
     title = HTTPStatus(status).phrase
     return ProblemDetails(title=title, status=status, code=code, detail=detail, errors=errors or [])
+
+
+@contextmanager
+def refusing(field: str) -> Iterator[None]:
+    """For the validation of what a request names. The field is blamed where pydantic blames none."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or field
+        detail = f"{field}: {first['msg'].removeprefix('Value error, ')}"
+        raise Invalid("invalid-request", detail, field=field) from error

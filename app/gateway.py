@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from prometheus_client import CollectorRegistry
 
 from factpatch.app.api import (
     audits,
@@ -20,16 +21,23 @@ from factpatch.app.api import (
     models,
     openai,
     problems,
+    reports,
     reverts,
     scans,
+    session,
     tags,
 )
+from factpatch.app.api.access import Authenticate, authorize
+from factpatch.app.api.etags import ETags
 from factpatch.app.api.guard import Guard
+from factpatch.app.api.limits import BodyLimit, RateLimit
+from factpatch.app.api.observing import Observe
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ProblemDetails
 from factpatch.app.schemas.openai import OpenAIErrorReply
 from factpatch.app.settings import Settings
 from factpatch.app.store.db import Store
+from factpatch.app.store.metrics import StoreCollector
 
 _DESCRIPTION = """
 Change what a language model knows, prove that the change worked, and tell whether a fact was edited.
@@ -45,6 +53,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
         description=_DESCRIPTION,
         redoc_url=None,
         lifespan=_lifespan,
+        dependencies=[Depends(authorize)],
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.settings, app.state.store = settings, store
@@ -58,8 +67,10 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
         exports,
         audits,
         scans,
+        reports,
         detectors,
         evaluations,
+        session,
         jobs,
         datasets,
         downloads,
@@ -69,7 +80,15 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
         app.include_router(resource.router, responses=problems.declared(ProblemDetails, problems.MEDIA_TYPE))
     app.include_router(openai.router, responses=problems.declared(OpenAIErrorReply, "application/json"))
     problems.install(app)
+    app.state.metrics = CollectorRegistry()
+    app.state.metrics.register(StoreCollector(store))
+    # A request passes these from the last to the first.
+    app.add_middleware(ETags)
+    app.add_middleware(BodyLimit, settings)
+    app.add_middleware(RateLimit, settings.max_requests_per_second)
+    app.add_middleware(Authenticate, store)
     app.add_middleware(Guard, hosts=[settings.host, *settings.allowed_hosts])
+    app.add_middleware(Observe, app.state.metrics)
     return app
 
 

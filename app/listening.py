@@ -19,11 +19,14 @@ def bind(host: str, port: int) -> socket.socket:
     """A socket that accepts connections from now on. Port 0 takes a free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise Unavailable(
             "cannot-listen", f"Cannot listen on {host}:{port}: {error.strerror}. Choose another address."
         ) from error
+    # asyncio sets this only on sockets that it made. Without it, each reply waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener: socket.socket, *, anywhere: str) -> str:

@@ -8,11 +8,15 @@ from contextlib import contextmanager
 
 from sqlalchemy.exc import OperationalError
 
+from factpatch.app import logs
+
 log = logging.getLogger(__name__)
 
 
-def start_logging(level: str) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s", level=logging.WARNING)
+def start_logging(level: str, format: str = "text") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logs.Json() if format == "json" else logs.Text())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("factpatch").setLevel(level.upper())
 
 

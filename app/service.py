@@ -10,9 +10,9 @@ from factpatch.app.gateway import create_app
 from factpatch.app.process import every
 from factpatch.app.schemas.models import Registration
 from factpatch.app.settings import Settings
-from factpatch.app.store import garbage, models
+from factpatch.app.store import garbage, keys, models
 from factpatch.app.store.migrate import open_store
-from factpatch.app.store.sweeper import sweep
+from factpatch.app.store.sweeper import prune_events, sweep
 from factpatch.app.supervisor import supervising
 
 _SWEEPS_PER_LEASE = 6
@@ -23,11 +23,7 @@ _COLLECTION_SECONDS = 600
 def running(settings: Settings) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the address."""
     if not is_loopback(settings.host) and not settings.allow_unauthenticated:
-        raise Forbidden(
-            "not-loopback",
-            f"factpatch has no API keys, so anyone who reaches {settings.host} could edit its models. "
-            "Bind to 127.0.0.1, or set FACTPATCH_ALLOW_UNAUTHENTICATED=true if a proxy guards the port.",
-        )
+        _demand_keys(settings)
     with listening.bind(settings.host, settings.port) as listener:
         store = open_store(settings)
         with store.transition() as session:
@@ -38,6 +34,21 @@ def running(settings: Settings) -> Iterator[str]:
             supervising(settings, store),
             every(settings.lease_seconds / _SWEEPS_PER_LEASE, lambda: sweep(store)),
             every(_COLLECTION_SECONDS, lambda: garbage.collect(store, settings.grace_hours)),
+            every(_COLLECTION_SECONDS, lambda: prune_events(store, settings.event_days)),
             listening.serving(create_app(settings, store), listener),
         ):
             yield listening.url_of(listener, anywhere="localhost")
+
+
+def _demand_keys(settings: Settings) -> None:
+    store = open_store(settings)
+    with store.read() as session:
+        guarded = keys.required(session)
+    store.engine.dispose()
+    if not guarded:
+        raise Forbidden(
+            "not-loopback",
+            f"There is no API key, so anyone who reaches {settings.host} could edit the models. "
+            "Make one with `factpatch keys add`, "
+            "or set FACTPATCH_ALLOW_UNAUTHENTICATED=true if a proxy guards the port.",
+        )

@@ -50,6 +50,10 @@ class Settings(BaseSettings):
     workers: NonNegativeInt = 2
     model: Listed[Annotated[str, AfterValidator(_named_source)]] = Field(default_factory=list)
     model_roots: Listed[Folder] = Field(default_factory=lambda: [Path()])
+    max_body_mb: PositiveFloat = 64
+    max_upload_mb: PositiveFloat = 4096
+    max_queued: PositiveInt = 10_000
+    max_requests_per_second: PositiveFloat = 500
 
     data_dir: Folder = Path("factpatch-data")
     database_url: str | None = None
@@ -70,7 +74,9 @@ class Settings(BaseSettings):
     stall_seconds: PositiveFloat = 1800
     cancel_seconds: PositiveFloat = 60
     grace_hours: Annotated[float, Field(ge=1)] = 72
+    event_days: PositiveFloat = 30
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
 
     @property
     def startup_models(self) -> dict[str, str]:

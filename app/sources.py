@@ -30,3 +30,18 @@ def resolve(source: str, roots: Sequence[Path]) -> str:
             value=source,
         )
     return str(folder)
+
+
+def check_links(folder: Path, roots: Sequence[Path]) -> None:
+    """Refuses a folder that would have files from outside the roots read through its links."""
+    # A snapshot in Hugging Face's cache is all links, into the `blobs` beside `snapshots`.
+    allowed = [*roots, folder.parent.parent / "blobs"] if folder.parent.name == "snapshots" else roots
+    for path in filter(Path.is_symlink, folder.rglob("*")):
+        if not any(Path(os.path.realpath(path)).is_relative_to(root) for root in allowed):
+            raise Invalid(
+                "outside-model-roots",
+                f"{path.relative_to(folder)} in {folder.name} is a link that leaves the model roots. "
+                "Copy the file in, or add its folder to FACTPATCH_MODEL_ROOTS.",
+                field="source",
+                value=str(folder),
+            )

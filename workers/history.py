@@ -15,8 +15,9 @@ PATCHES_PER_SNAPSHOT = 32
 def editable(worker: Worker, revision: Revision, weights: Weights) -> Revision:
     with worker.store.read() as session:
         facts = ledger.active(session, weights.model, weights.revision)
+        lost = ledger.having(session, weights.model, weights.revision, "lost")
         taken = lineage.has_snapshot(session, weights.model, weights.origin)
-    revision = replace(revision, patches=worker.loaded.patches(weights, sites=True), facts=facts)
+    revision = replace(revision, patches=worker.loaded.patches(weights, sites=True), facts=facts, lost=lost)
     if len(weights.patches) >= PATCHES_PER_SNAPSHOT and not taken:
         _take_snapshot(worker, revision, weights)
     return revision

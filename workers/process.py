@@ -25,7 +25,7 @@ _BEATS_PER_LEASE = 6
 
 def run(settings: Settings, supervisor: int | None = None) -> int:
     """Returns the exit code."""
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, settings.log_format)
     configure(settings.threads)
     worker = Worker(settings, Store(settings), stop_on_signals())
     token = secrets.token_urlsafe()

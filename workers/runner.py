@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
+from factpatch.app import logs
 from factpatch.app.process import outliving_faults
 from factpatch.app.schemas.jobs import JobKind
 from factpatch.app.store import builds, claims, jobs
@@ -14,7 +15,7 @@ from factpatch.app.store.tables import JobRow
 from factpatch.models.lm.devices import is_device_fault
 from factpatch.workers.attempt import Attempt, Interrupted, Settlement
 from factpatch.workers.failures import explain
-from factpatch.workers.handlers import audit, build, edit, export, import_bundle, register
+from factpatch.workers.handlers import audit, build, edit, evaluate, export, import_bundle, register, revert
 from factpatch.workers.supplies import Missing, Unfinished
 from factpatch.workers.worker import Worker
 
@@ -23,9 +24,11 @@ log = logging.getLogger(__name__)
 HANDLERS: dict[JobKind, Callable[[Attempt], None]] = {
     "register": register.run,
     "edit": edit.run,
+    "revert": revert.run,
     "import": import_bundle.run,
     "export": export.run,
     "audit": audit.run,
+    "evaluation": evaluate.run,
     "detector": build.run,
     "build": build.run,
     "hypernetwork": build.run,
@@ -36,7 +39,8 @@ def drain(worker: Worker) -> None:
     """Does jobs until there is none for this worker."""
     with outliving_faults():
         while not worker.stopping.is_set() and (claim := _claim(worker)):
-            run(Attempt(worker, claim))
+            with logs.about(job=claim.job):
+                run(Attempt(worker, claim))
 
 
 def _claim(worker: Worker) -> Claim | None:

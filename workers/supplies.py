@@ -99,6 +99,8 @@ def opened(attempt: Attempt, *wanted: Weights) -> Iterator[list[Revision]]:
     worker = attempt.worker
     with worker.loaded.hold(wanted, attempt.progress) as held:
         yield [
-            Revision(lm, StoredSupplies(worker, weights), worker.loaded.patches(weights))
+            Revision(
+                lm, StoredSupplies(worker, weights), worker.loaded.patches(weights), number=weights.revision
+            )
             for lm, weights in zip(held, wanted, strict=True)
         ]

@@ -1,7 +1,8 @@
 from importlib.metadata import version
 
-from fastapi import APIRouter
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from factpatch.app.api.params import Db
 from factpatch.app.errors import Unavailable
@@ -44,3 +45,9 @@ def list_workers(store: Db) -> Page[Worker]:
             for worker in workers.live(session)
         ]
     return Page(items=items, next_cursor=None)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def get_metrics(request: Request) -> PlainTextResponse:
+    """In Prometheus's text format."""
+    return PlainTextResponse(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)

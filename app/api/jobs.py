@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Header
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from factpatch.app.api import job_views
-from factpatch.app.api.params import Db, Id, OfModel, Paging
+from factpatch.app.api import access, job_views
+from factpatch.app.api.params import Caller, Db, Id, OfModel, Paging
 from factpatch.app.api.slow import POLL_SECONDS
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import AnyJob, JobEvent, JobKind, JobStatus
@@ -35,9 +35,10 @@ def get_job(id: Id, store: Db) -> AnyJob:
 
 
 @router.post("/{id}/cancel")
-def cancel_job(id: Id, store: Db) -> AnyJob:
+def cancel_job(id: Id, store: Db, key: Caller) -> AnyJob:
     """A queued job ends at once, a running one at its next step. Neither leaves a revision."""
     with store.transition() as session:
+        access.demand(key, *access.CANCELLING.get(jobs.get(session, id).kind, ("admin",)))
         return job_views.show(AnyJob, session, jobs.cancel_by_id(session, id))
 
 

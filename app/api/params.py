@@ -8,6 +8,7 @@ from fastapi import Depends, Header, Path, Query, Request
 from factpatch.app.errors import Invalid
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ModelRef, Name
+from factpatch.app.schemas.keys import Key
 from factpatch.app.settings import Settings
 from factpatch.app.store.db import Store
 from factpatch.app.store.paging import Window
@@ -38,11 +39,21 @@ async def _expected_revision(
     raise Invalid("invalid-request", detail, field="If-Match", value=if_match)
 
 
+async def _key(request: Request) -> Any:
+    return request.state.key
+
+
+async def _author(request: Request) -> str | None:
+    return request.state.key.name if request.state.key else None
+
+
 Db = Annotated[Store, _from_state("store")]
 Config = Annotated[Settings, _from_state("settings")]
 Workers = Annotated[Relay, _from_state("relay")]
 Paging = Annotated[Window, Depends(_window)]
 Expected = Annotated[int | None, Depends(_expected_revision)]
+Caller = Annotated[Key | None, Depends(_key)]
+Author = Annotated[str | None, Depends(_author)]
 Id = Annotated[str, Path(pattern=r"^[^\x00]+$")]
 PathName = Annotated[Name, Path()]
 PathRef = Annotated[ModelRef, Path(description="`gpt2` for the newest revision, `gpt2@3` or `gpt2@live`.")]

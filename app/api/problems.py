@@ -17,6 +17,7 @@ from factpatch.app.schemas.openai import OpenAIError, OpenAIErrorReply
 MEDIA_TYPE = "application/problem+json"
 Responses = dict[int | str, dict[str, Any]]
 
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 _MOST_ERRORS = 100
 _ERRORS_IN_DETAIL = 3
 _LONGEST_VALUE = 200
@@ -38,8 +39,7 @@ def install(app: FastAPI) -> None:
 
 
 def reply(path: str, details: ProblemDetails, headers: Mapping[str, str] | None = None) -> Response:
-    if details.status == 503:
-        headers = {"Retry-After": "5"}
+    headers = _HEADERS.get(details.status, headers)
     if not path.startswith("/v1/"):
         return Response(details.model_dump_json(), details.status, headers, MEDIA_TYPE)
     error = OpenAIError(
@@ -54,15 +54,17 @@ def reply(path: str, details: ProblemDetails, headers: Mapping[str, str] | None 
 
 async def _handle(request: Request, error: Exception) -> Response:
     headers = error.headers if isinstance(error, HTTPException) else None
-    return reply(request.scope["path"], _details(error), headers)
+    return reply(request.scope["path"], details_of(error), headers)
 
 
-def _details(error: Exception) -> ProblemDetails:
+def details_of(error: Exception) -> ProblemDetails:
     match error:
         case Problem():
             return error.details
         case RequestValidationError():
             return _invalid(error.errors())
+        case HTTPException(status_code=413):
+            return describe(413, "too-large", error.detail)
         case HTTPException():
             return describe(error.status_code, "http-error", f"{error.detail}. /docs lists the routes.")
         case OperationalError():

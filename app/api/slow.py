@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -17,10 +18,12 @@ from sqlalchemy.orm import Session
 
 from factpatch.app.api import job_views
 from factpatch.app.api.job_views import Shape
-from factpatch.app.api.params import Db
+from factpatch.app.api.params import Author, Config, Db
 from factpatch.app.api.problems import Responses
-from factpatch.app.store import jobs
+from factpatch.app.store import jobs, limits
 from factpatch.app.store.tables import JobRow
+
+log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
@@ -33,6 +36,8 @@ def when_finished(shape: type[Any]) -> Responses:
 @dataclass
 class Submission:
     store: Db
+    settings: Config
+    author: Author
     request: Request
     response: Response
     idempotency_key: Annotated[
@@ -60,10 +65,15 @@ class Submission:
         key = self.idempotency_key
         asked = f"{self.request.url.path} {self.request.headers.get('if-match')} {body.model_dump_json()}"
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()
-        with self.store.transition() as session:
-            job = (key and jobs.replayed(session, key, fingerprint)) or submit(session)
-            job.idempotency_key, job.fingerprint = key, fingerprint
-            return job_views.show(shape, session, job)
+        with self.store.transition(self.author) as session:
+            job = jobs.replayed(session, key, fingerprint) if key else None
+            if job is None:
+                job = submit(session)
+                job.idempotency_key, job.fingerprint = key, fingerprint
+                limits.check_queue(session, job, self.settings.max_queued)
+            shown = job_views.show(shape, session, job)
+        log.info("Job %s (%s) is accepted", job.id, job.kind, extra={"job": job.id})
+        return shown
 
 
 Slow = Annotated[Submission, Depends()]

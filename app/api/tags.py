@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 from sqlalchemy import select
 
-from factpatch.app.api.params import Db, Expected, Paging, PathName
+from factpatch.app.api.params import Author, Db, Expected, Paging, PathName
 from factpatch.app.schemas.common import Page, TagName
 from factpatch.app.schemas.tags import Tag, TagMove, TagRequest
 from factpatch.app.store import models, tags
@@ -24,16 +24,18 @@ def get_tag(name: PathName, tag: TagName, store: Db) -> Tag:
 
 
 @router.put("/{tag}")
-def move_tag(name: PathName, tag: TagName, body: TagRequest, store: Db, expected: Expected) -> Tag:
+def move_tag(
+    name: PathName, tag: TagName, body: TagRequest, store: Db, expected: Expected, author: Author
+) -> Tag:
     """Makes the tag or moves it. `gpt2@live` then names that revision."""
-    with store.transition() as session:
+    with store.transition(author) as session:
         return Tag.model_validate(tags.move(session, models.ready(session, name), tag, body, expected))
 
 
 @router.delete("/{tag}")
-def delete_tag(name: PathName, tag: TagName, store: Db) -> TagMove:
+def delete_tag(name: PathName, tag: TagName, store: Db, author: Author) -> TagMove:
     """Its history is kept."""
-    with store.transition() as session:
+    with store.transition(author) as session:
         return TagMove.model_validate(tags.delete(session, models.get(session, name), tag))
 
 

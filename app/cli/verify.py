@@ -2,20 +2,15 @@ import typer
 
 from factpatch.app.cli import display
 from factpatch.app.cli.params import DataDir, given
-from factpatch.app.errors import NotFound
 from factpatch.app.settings import Settings
 
 
 def verify(data_dir: DataDir = None) -> None:
     """Recheck every model's chain of revisions, and every artifact. Exits with 1 if any is damaged."""
     from factpatch.app.store import verification
-    from factpatch.app.store.migrate import open_store
+    from factpatch.app.store.migrate import open_existing
 
-    settings = Settings(**given(data_dir=data_dir))
-    if settings.database_url is None and not settings.sqlite_file.is_file():
-        detail = f"{settings.data_dir} holds no database. Give the service's --data-dir or its variables."
-        raise NotFound("no-database", detail)
-    found = verification.verify(open_store(settings))
+    found = verification.verify(open_existing(Settings(**given(data_dir=data_dir))))
     for fault in found.faults:
         display.say(fault, style="red")
     checked = f"Checked {found.revisions} revisions and {found.artifacts} artifacts"

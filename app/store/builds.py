@@ -1,10 +1,9 @@
 """Artifacts that work needs, and the jobs that make them. They belong to weights, never to a name."""
 
-from pydantic import ValidationError
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from factpatch.app.errors import Invalid
+from factpatch.app.errors import refusing
 from factpatch.app.schemas.builds import BuildResult, HypernetworkRequest
 from factpatch.app.schemas.detectors import DetectorRequest
 from factpatch.app.store import claims, datasets, jobs, lineage, models
@@ -23,6 +22,7 @@ _LABELS = {
     "samples": "sampling ordinary text",
     "statistics": "collecting key statistics",
     "calibration": "calibrating the editors",
+    "sensitivity": "measuring sensitivity",
     "baseline": "measuring the model on ordinary text",
     "rehearsal": "rehearsing edits",
     "controls": "scoring control facts",
@@ -78,13 +78,8 @@ def train_detector(session: Session, blobs: Blobs, request: DetectorRequest) -> 
         options[label] = (
             getattr(request, label) if dataset is None else datasets.read_queries(session, blobs, dataset)
         )
-    try:
+    with refusing("unedited"):
         need = LabelledDetectorNeed(**options)
-    except ValidationError as error:
-        first = error.errors()[0]
-        field = str(first["loc"][0]) if first["loc"] else "unedited"
-        detail = f"{field}: {first['msg'].removeprefix('Value error, ')}"
-        raise Invalid("invalid-request", detail, field=field) from error
     return _add(session, need, weights, implicit=False)
 
 

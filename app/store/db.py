@@ -19,6 +19,10 @@ class Store:
         self.wakeups = Wakeups(settings.redis_url) if settings.redis_url else None
         self._writer = self.engine.execution_options(writes=True)
 
+    @property
+    def place(self) -> str:
+        return f"the database {self.engine.url.database}"
+
     def read(self) -> Session:
         return Session(self.engine)
 

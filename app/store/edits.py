@@ -1,16 +1,19 @@
 """An edit's way into the queue, and its way into the history."""
 
+from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from factpatch.app.errors import Conflict, Gone, Invalid, PreconditionFailed
+from factpatch.app.errors import Conflict, Gone, Invalid, PreconditionFailed, refusing
 from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
 from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
 from factpatch.app.store import datasets, jobs, ledger, models, revisions
 from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.edits import EditReport
-from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.facts import Fact, Facts
+
+_FACTS = TypeAdapter[list[Fact]](Facts)
 
 
 def submit(session: Session, blobs: Blobs, request: EditRequest, if_match: int | None = None) -> JobRow:
@@ -24,7 +27,9 @@ def submit(session: Session, blobs: Blobs, request: EditRequest, if_match: int |
             f"The edit expects revision {stale.pop()}, but {name} is at {head}. Only the head can be edited.",
         )
     if request.dataset is not None:
-        request = request.model_copy(update={"facts": datasets.read_facts(session, blobs, request.dataset)})
+        with refusing("dataset"):
+            facts = _FACTS.validate_python(datasets.read_facts(session, blobs, request.dataset))
+        request = request.model_copy(update={"facts": facts})
     elif request.facts_from is not None:
         request = request.model_copy(update=_replayed(session, request.facts_from))
     return jobs.add(

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from factpatch.app.errors import Conflict, Invalid, NotFound
 from factpatch.app.schemas.common import ProblemDetails
 from factpatch.app.schemas.jobs import ACTIVE, JobKind, JobStatus, Step
+from factpatch.app.store import limits
 from factpatch.app.store.db import author_of, lanes_to_wake
 from factpatch.app.store.tables import EventRow, JobRow, Json, ResultFactRow, now
 
@@ -56,6 +57,7 @@ def replayed(session: Session, key: str, fingerprint: str) -> JobRow | None:
 def add(session: Session, request: BaseModel | Json, **columns: Any) -> JobRow:
     """Queues a job. The facts are kept apart, so that polling never reads them."""
     fields = request.model_dump(mode="json") if isinstance(request, BaseModel) else dict(request)
+    limits.check_request(fields)
     bulk = {name: fields.pop(name) for name in _BULKY if name in fields}
     job = JobRow(id=uuid.uuid4().hex, request=fields, bulk=bulk or None, status="queued", **columns)
     job.author = author_of(session)

@@ -53,7 +53,11 @@ def standing(session: Session, model: str, revision: int) -> list[LedgerEntry]:
 
 
 def active(session: Session, model: str, revision: int) -> list[WrittenFact]:
-    return [WrittenFact(**fact.written) for fact in session.scalars(view(model, revision, ["active"]))]
+    return having(session, model, revision, "active")
+
+
+def having(session: Session, model: str, revision: int, status: FactStatus) -> list[WrittenFact]:
+    return [WrittenFact(**fact.written) for fact in session.scalars(view(model, revision, [status]))]
 
 
 def counts(session: Session, model: str, revision: int) -> dict[FactStatus, int]:
@@ -95,10 +99,13 @@ def editing(session: Session, edit: JobRow, parent: int, report: EditReport) -> 
     written: dict[str, FactReport] = {}
     for fact in report.facts:
         written.setdefault(fact.identity, fact)
-    lost = {fact.identity for fact in report.lost}
+    moves: dict[tuple[str, FactStatus], FactStatus] = {
+        (f.identity, "lost"): "active" for f in report.repaired
+    }
+    moves |= {(fact.identity, "active"): "lost" for fact in report.lost}
     changes: Changes = {}
     for row, event in session.execute(view(edit.model, parent, STANDING)):
-        if fate := _fate(WrittenFact(**row.written), event.status, written, lost):
+        if fate := _fate(WrittenFact(**row.written), event.status, written, moves):
             changes[row.seq] = fate
     entered = [Entered(fact, fact.ref, fact.status == "held") for fact in written.values()]
     return changes | enter(session, edit, parent + 1, entered)
@@ -112,11 +119,14 @@ def restoring(session: Session, model: str, target: int, head: int) -> Changes:
 
 
 def _fate(
-    earlier: WrittenFact, status: FactStatus, written: Mapping[str, FactReport], lost: set[str]
+    earlier: WrittenFact,
+    status: FactStatus,
+    written: Mapping[str, FactReport],
+    moves: Mapping[tuple[str, FactStatus], FactStatus],
 ) -> FactStatus | None:
     overwrite = written.get(earlier.identity)
     if overwrite is None:
-        return "lost" if status == "active" and earlier.identity in lost else None
+        return moves.get((earlier.identity, status))
     still_given = status == "active" and starts_with(overwrite.after, earlier.target)
     return None if overwrite.status == "missed" and still_given else "superseded"
 

@@ -80,11 +80,15 @@ def plan(session: Session, id: str) -> Plan:
 
 def commit(session: Session, job: JobRow, planned: Plan, report: RevertReport, patch: str | None) -> None:
     """Ends the revert. One that passed has no patch if nothing had to be written again."""
-    edit, revision, changes = jobs.get(session, job.request["edit"]), None, {}
+    edit, revision = jobs.get(session, job.request["edit"]), None
+    changes: ledger.Changes = {}
     if report.passed:
         lost = {fact.identity for fact in report.lost}
-        changes = planned.changes | {seq: "lost" for seq, f in planned.kept.items() if f.identity in lost}
+        changes.update(planned.changes)
+        changes.update((seq, "lost") for seq, fact in planned.kept.items() if fact.identity in lost)
         measures = revisions.measured(report.checks)
+        if report.rewritten:
+            measures.setdefault("retained", measures.get("held"))
         revision = revisions.append(
             session, job, "revert", planned.head, changes, measures, patch=patch, restores=planned.start
         )

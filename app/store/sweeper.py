@@ -1,11 +1,15 @@
 """Repairs what crashes leave behind. Every gateway sweeps, and sweeping twice does no harm."""
 
-from sqlalchemy import delete, select
+from datetime import timedelta
+
+from sqlalchemy import delete, exists, select
 
 from factpatch.app.schemas.common import LANES
 from factpatch.app.store import claims, jobs
 from factpatch.app.store.db import Store, lanes_to_wake
-from factpatch.app.store.tables import JobRow, WorkerRow, now
+from factpatch.app.store.tables import EventRow, JobRow, WorkerRow, now
+
+_PRUNED_AT_ONCE = 5000
 
 
 def sweep(store: Store) -> None:
@@ -18,3 +22,14 @@ def sweep(store: Store) -> None:
         ended = session.scalars(select(JobRow.id).where(JobRow.id.in_(checkpointed), ~jobs.is_active)).all()
     for id in ended:
         store.blobs.drop_checkpoint(id)
+
+
+def prune_events(store: Store, days: float) -> None:
+    """A hypernetwork's are kept, since they are its loss curve."""
+    old = (JobRow.finished_at < now() - timedelta(days=days), JobRow.kind != "hypernetwork")
+    with store.read() as session:
+        query = select(JobRow.id).where(*old, exists().where(EventRow.job == JobRow.id))
+        ids = session.scalars(query.limit(_PRUNED_AT_ONCE)).all()
+    if ids:
+        with store.transition() as session:
+            session.execute(delete(EventRow).where(EventRow.job.in_(ids)))

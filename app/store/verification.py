@@ -24,7 +24,7 @@ class Verification:
 def verify(store: Store) -> Verification:
     # In a transition, so that an edit cannot move a head between two reads.
     with store.transition() as session:
-        faults, count = [], 0
+        faults, count = list[str](), 0
         for model in session.scalars(select(ModelRow).where(ModelRow.head.is_not(None))).all():
             query = select(RevisionRow).where(RevisionRow.model == model.name)
             history = session.scalars(query.order_by(RevisionRow.number)).all()
@@ -52,8 +52,8 @@ def _chain_faults(model: ModelRow, history: Sequence[RevisionRow]) -> Iterator[s
             yield f"{model.name}@{number} does not follow from the revisions before it."
             continue
         restored = None if revision.restores is None else history[revision.restores]
-        digest = revisions.chained(history[number - 1].digest, restored and restored.digest, revision.patch)
-        if revision.digest != digest:
+        links = (history[number - 1].digest, restored.digest if restored else None, revision.patch)
+        if revision.digest != revisions.chained(*links):
             yield f"{model.name}@{number} has a digest that does not follow from its parent and its patch."
         if not _lies_on(revision, restored or history[number - 1]):
             yield f"{model.name}@{number} would be loaded from other patches than those of its history."

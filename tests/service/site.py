@@ -6,15 +6,17 @@ from datetime import timedelta
 
 import pytest
 
-from factpatch.app.schemas.common import LANES
+from factpatch.app.schemas.common import LANES, split_ref
 from factpatch.app.service import running
 from factpatch.app.settings import Settings
-from factpatch.app.store import claims
+from factpatch.app.store import claims, lineage
 from factpatch.app.store.db import Store
+from factpatch.models.evaluation.answers import ask
+from factpatch.models.specs.facts import WrittenFact
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.runner import drain, run
 from factpatch.workers.worker import Worker
-from tests.service.api import Api, result_of
+from tests.service.api import Api, fact, result_of
 
 on_sqlite = pytest.mark.parametrize("site", ["sqlite"], indirect=True)
 """For a test whose subject does not touch the database's dialect."""
@@ -39,6 +41,22 @@ class Site:
 
     def edit(self, model, *facts, **fields):
         return result_of(self.finish(self.api.edit(model, *facts, **fields)))
+
+    @contextmanager
+    def serving(self, ref, worker=None):
+        """The language model as a worker holds it to answer questions."""
+        loaded = (worker or self.worker).loaded
+        with self.store.read() as session:
+            weights = lineage.weights(session, *split_ref(ref))
+        with loaded.hold([weights]) as [lm]:
+            lm.weights.set(loaded.patches(weights))
+            yield lm
+
+    def gives(self, ref, **cities):
+        """Those of the countries whose capital it gives as stated."""
+        facts = [WrittenFact(**fact(*pair), method="memit") for pair in cities.items()]
+        with self.serving(ref) as lm:
+            return [country for country, answer in zip(cities, ask(lm, facts), strict=True) if answer.holds]
 
     def register(self, source):
         name = f"m{uuid.uuid4().hex[:8]}"

@@ -12,6 +12,8 @@ def run(attempt: Attempt) -> None:
     folder = fetch(source, None, attempt.progress)
     if not folder.is_dir():
         raise Invalid("no-such-folder", f"There is no folder {source}.", field="source", value=source)
+    if sources.is_folder(source):
+        sources.check_links(folder, attempt.worker.settings.roots)
     attempt.progress("inspecting", 0, 1)
     checkpoint = loading.inspect(folder)
     attempt.progress("inspecting", 1, 1)
