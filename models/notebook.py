@@ -15,19 +15,43 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from factpatch.models.editing import edit
 from factpatch.models.editors.registry import Editor
+from factpatch.models.evaluation import run
+from factpatch.models.evaluation.embedding import DEFAULT_MODEL
+from factpatch.models.evaluation.judging import RULE, Judge
+from factpatch.models.evaluation.trials import Shared, observe
 from factpatch.models.lm.completion import complete
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.local import LocalSupplies
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Checks, EditReport, EditSpec
+from factpatch.models.specs.evaluations import (
+    Case,
+    EvaluationReport,
+    EvaluationSpec,
+    MultipleChoice,
+    Question,
+)
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import LearnedMethod, Method, Options
 from factpatch.models.specs.text import is_question
 from factpatch.models.supplies import Progress, silent
 
-__all__ = ["Checks", "EditReport", "Editable", "Editor", "Fact", "LowRank", "Options", "Patch", "Refusal"]
+__all__ = [
+    "Case",
+    "Checks",
+    "EditReport",
+    "Editable",
+    "Editor",
+    "EvaluationReport",
+    "Fact",
+    "Judge",
+    "LowRank",
+    "Options",
+    "Patch",
+    "Refusal",
+]
 
 
 class Editable:
@@ -84,6 +108,37 @@ class Editable:
             self._history.append(self._supplies.after(parent, report, patch))
             self._history[-1].load()
         return report
+
+    def evaluate(
+        self,
+        facts: Sequence[Fact | Mapping[str, Any]] = (),
+        method: Method | Editor | None = None,
+        *,
+        options: Options | Mapping[str, Any] | None = None,
+        questions: Sequence[Question | Mapping[str, Any]] = (),
+        choices: Sequence[MultipleChoice | Mapping[str, Any]] = (),
+        corpus: str | None = None,
+        judge: Judge = RULE,
+        encoder: str = DEFAULT_MODEL,
+        **fields: Any,
+    ) -> EvaluationReport:
+        """Score the model as it is, or try a method on scratch copies. The weights end as they began.
+
+        `corpus` is text for perplexity. `fields` are `mode`, `batch_size`, `metrics` and the like.
+        """
+        fields["facts"] = [dict(fact) for fact in facts]
+        if corpus is not None:
+            fields["corpus"] = self._supplies.add_text(corpus)
+        if isinstance(method, Editor):
+            own, editor = method.options.model_validate(dict(options or {})), method
+            spec = EvaluationSpec(method="auto", **fields).model_copy(update={"options": own})
+        else:
+            spec, editor = EvaluationSpec(method=method, options=dict(options or {}), **fields), None
+        shared = Shared(
+            [*map(Question.model_validate, questions)], [*map(MultipleChoice.model_validate, choices)]
+        )
+        observed = observe(self._history[-1], spec, shared, self._supplies.progress, editor=editor)
+        return run.report(observed, judge, encoder, self._supplies.progress)
 
     def undo(self) -> None:
         """Take off the last edit that was kept. The weights are then bit for bit what they were before it."""

@@ -1,28 +1,35 @@
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
-from factpatch.app.api.params import Db, Workers
+from factpatch.app.api import problems
+from factpatch.app.api.params import Db, PathRef, Workers
+from factpatch.app.api.replies import Replies
+from factpatch.app.errors import Problem
+from factpatch.app.relay import Relay
 from factpatch.app.schemas.openai import (
-    ChatChoice,
     ChatCompletion,
     ChatRequest,
     CompletionRequest,
     ListedModel,
     ModelList,
-    Reply,
-    TextChoice,
     TextCompletion,
-    Usage,
 )
-from factpatch.app.schemas.relay import Answer, Question
+from factpatch.app.schemas.relay import Question
 from factpatch.app.store import models
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import ModelRow
+from factpatch.models.specs.completions import Piece
 
 router = APIRouter(prefix="/v1", tags=["openai"])
+
+_STREAM: problems.Responses = {200: {"content": {"text/event-stream": {}}}}
+_PATIENCE_SECONDS = 0.5
 
 
 @router.get("/models")
@@ -34,33 +41,76 @@ def list_served_models(store: Db) -> ModelList:
         return ModelList(data=[ListedModel(id=m.name, created=int(m.created_at.timestamp())) for m in served])
 
 
-@router.post("/completions")
-async def complete(body: CompletionRequest, store: Db, workers: Workers) -> TextCompletion:
-    """Greedy decoding. A parameter that is not supported is refused."""
-    question = await run_in_threadpool(_question, store, body)
-    answers = await workers.ask(question)
-    choices = [TextChoice(index=i, text=a.text, finish_reason=a.finish_reason) for i, a in enumerate(answers)]
-    return TextCompletion(model=question.ref, choices=choices, usage=_usage(answers))
+@router.get("/models/{ref}")
+def get_served_model(ref: PathRef, store: Db) -> ListedModel:
+    """Its `id` names the revision that would answer."""
+    with store.read() as session:
+        name, revision = models.resolve(session, ref)
+        created = models.get(session, name).created_at
+    return ListedModel(id=f"{name}@{revision}", created=int(created.timestamp()))
 
 
-@router.post("/chat/completions")
-async def chat(body: ChatRequest, store: Db, workers: Workers) -> ChatCompletion:
-    """Greedy decoding through the model's chat template."""
+@router.post("/completions", response_model=TextCompletion, responses=_STREAM)
+async def complete(body: CompletionRequest, store: Db, workers: Workers, request: Request) -> Response:
+    """Greedy unless `temperature` is given. A parameter that is not supported is refused."""
+    return await _answer(body, store, workers, request)
+
+
+@router.post("/chat/completions", response_model=ChatCompletion, responses=_STREAM)
+async def chat(body: ChatRequest, store: Db, workers: Workers, request: Request) -> Response:
+    """The same through the model's chat template."""
+    return await _answer(body, store, workers, request)
+
+
+async def _answer(
+    body: CompletionRequest | ChatRequest, store: Store, workers: Relay, request: Request
+) -> Response:
     question = await run_in_threadpool(_question, store, body)
-    [answer] = await workers.ask(question)
-    choice = ChatChoice(index=0, message=Reply(content=answer.text), finish_reason=answer.finish_reason)
-    return ChatCompletion(model=question.ref, choices=[choice], usage=_usage([answer]))
+    replies, answer = Replies(question, chat=isinstance(body, ChatRequest)), workers.ask(question)
+    # A stream too waits for its first piece, so that a refusal has its own status.
+    first = await _first(answer, request)
+    if not body.stream:
+        await anext(answer, None)
+        return Response(replies.of(first).model_dump_json(), media_type="application/json")
+    usage = body.stream_options is not None and body.stream_options.include_usage
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(_events(replies, first, answer, usage), 200, headers, "text/event-stream")
 
 
 def _question(store: Store, body: CompletionRequest | ChatRequest) -> Question:
     with store.read() as session:
         name, revision = models.resolve(session, body.model)
     return Question(
-        model=name, revision=revision, prompts=body.prompts, max_tokens=body.most_tokens, stop=body.stop or []
+        model=name, revision=revision, prompts=body.prompts, sampling=body.sampling, stream=body.stream
     )
 
 
-def _usage(answers: Sequence[Answer]) -> Usage:
-    read = sum(answer.prompt_tokens for answer in answers)
-    written = sum(answer.completion_tokens for answer in answers)
-    return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+async def _first(answer: AsyncGenerator[list[Piece]], request: Request) -> list[Piece]:
+    """Hangs up on the worker if the client does, so that nothing is generated for nobody."""
+    waiting = asyncio.ensure_future(anext(answer))
+    try:
+        while not (await asyncio.wait([waiting], timeout=_PATIENCE_SECONDS))[0]:
+            if await request.is_disconnected():
+                raise Problem("disconnected", "The client hung up.")
+        return waiting.result()
+    finally:
+        waiting.cancel()
+
+
+async def _events(
+    replies: Replies, first: list[Piece], rest: AsyncGenerator[list[Piece]], usage: bool
+) -> AsyncIterator[str]:
+    def event(pieces: list[Piece]) -> str:
+        return f"data: {replies.of(pieces).model_dump_json(ensure_ascii=True)}\n\n"
+
+    async with aclosing(rest):
+        try:
+            yield event(first)
+            async for pieces in rest:
+                yield event(pieces)
+        except Problem as problem:
+            yield f"data: {bytes(problems.reply('/v1/', problem.details).body).decode()}\n\n"
+            return
+    if usage:
+        yield event([])
+    yield "data: [DONE]\n\n"

@@ -1,12 +1,26 @@
 """The `factpatch` command. Only commands that run a service import it, so the others start quickly."""
 
 import sys
+from typing import Any
 
 import typer
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from factpatch.app.cli import demo, facts, jobs, models, running
+from factpatch.app.cli import (
+    auditing,
+    demo,
+    editing,
+    evaluating,
+    files,
+    history,
+    jobs,
+    keys,
+    models,
+    running,
+    training,
+    verify,
+)
 from factpatch.app.cli.display import complain
 from factpatch.app.errors import Problem
 
@@ -16,12 +30,25 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, running.serve, running.worker, running.migrate):
-    cli.command(rich_help_panel="Run")(command)
-for use in (facts.ask, facts.edit, facts.audit, models.log, models.rollback):
-    cli.command(rich_help_panel="Use")(use)
-cli.add_typer(models.group, name="models", rich_help_panel="Use")
-cli.add_typer(jobs.group, name="jobs", rich_help_panel="Use")
+_PANELS: dict[str, list[Any]] = {
+    "Run": [demo.demo, running.serve, running.worker, running.migrate, verify.verify],
+    "Edit": [editing.ask, editing.edit, editing.commit, editing.revert, evaluating.evaluate],
+    "History": [history.log, history.facts, history.diff, history.tag, history.rollback],
+    "Investigate": [auditing.audit, auditing.scan],
+    "Files": [files.upload, files.datasets, files.download, files.export],
+    "Manage": [jobs.workers],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        cli.command(rich_help_panel=panel)(command)
+cli.command("import", rich_help_panel="Files")(files.import_bundle)
+for name, group in {
+    "models": models.group,
+    "jobs": jobs.group,
+    "train": training.group,
+    "keys": keys.group,
+}.items():
+    cli.add_typer(group, name=name, rich_help_panel="Manage")
 
 
 def main() -> None:

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from factpatch.app.cli import display
-from factpatch.app.cli.facts import apply, examine
+from factpatch.app.cli.auditing import examine
+from factpatch.app.cli.editing import report_edit
+from factpatch.app.cli.exits import leave
 from factpatch.app.cli.following import follow
-from factpatch.app.cli.models import return_to
+from factpatch.app.cli.history import return_to
 from factpatch.app.cli.params import Checks, DataDir, Method, Options, given, tuning
 from factpatch.app.client import Client
 from factpatch.app.errors import Problem
@@ -57,7 +59,8 @@ def _tour(client: Client, name: str, how: dict[str, Any]) -> None:
     _heading("2. Edit the fact. The first edit of a model collects its key statistics.")
     if client.model(name).head:
         return_to(client, name, Rollback(to=0))
-    apply(client, EditRequest(model=name, facts=[EDITED | {"target": TARGET}], note="The demo's edit", **how))
+    request = EditRequest(model=name, facts=[EDITED | {"target": TARGET}], note="The demo's edit", **how)
+    leave(report_edit(client, client.edit(request)))
 
     _heading("3. Ask again")
     if not starts_with(_ask(client, name), TARGET):

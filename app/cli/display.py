@@ -1,22 +1,28 @@
 """All terminal output. Text from users and models is shown as text, never as markup or control codes."""
 
+import json
+import os
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from factpatch.app.schemas.audits import FactVerdict, LedgerEvidence
-from factpatch.app.schemas.edits import EditResult
-from factpatch.models.specs.audits import Evidence
-
-out = Console(highlight=False)
+# In a pipe, a row is one line.
+_WIDTH = None if sys.stdout.isatty() or "COLUMNS" in os.environ else 500
+out = Console(highlight=False, width=_WIDTH)
 err = Console(highlight=False, stderr=True)
 
 _BIDI_OVERRIDES = {"LRE", "RLE", "LRO", "RLO", "LRI", "RLI", "FSI", "PDF", "PDI"}
-_COLOURS = {"held": "green", "missed": "red", "edited": "red", "unedited": "green", "inconclusive": "yellow"}
+_COLOURS = {
+    **dict.fromkeys(["held", "active", "added", "passed", "unedited", "identical", "rounding"], "green"),
+    **dict.fromkeys(["missed", "lost", "removed", "FAILED", "edited"], "red"),
+}
+_LONGEST_CELL = 120
 
 
 def _is_control(char: str) -> bool:
@@ -44,7 +50,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         # The first column names the row, and is what gets copied into the next command.
         grid.add_column(heading, overflow="fold", no_wrap=index == 0)
     for row in rows:
-        grid.add_row(*map(plain, row))
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
     out.print(grid)
 
 
@@ -52,44 +58,34 @@ def moment(at: datetime) -> str:
     return at.astimezone().strftime("%Y-%m-%d %H:%M")
 
 
-def show_edit(model: str, result: EditResult) -> None:
-    for fact in result.facts:
-        say(_status(fact.status), f" {fact.prompt} ({fact.method}, subject: {fact.subject or 'none'})")
-        say(f"  before: {fact.before.strip()}")
-        say(f"  after:  {fact.after.strip()}")
-    checks = [
-        (
-            c.name,
-            f"{c.value:.4g}",
-            "off" if c.limit is None else f"{c.limit:.4g}",
-            "passed" if c.passed else "FAILED",
-        )
-        for c in result.checks
-    ]
-    table(["check", "value", "limit", "gate"], checks)
-    for warning in result.warnings:
-        say(warning, style="yellow")
-    match result.outcome:
-        case "applied":
-            say(f"Applied as {model}@{result.revision}.", style="bold green")
-        case "previewed":
-            say("It would be applied. Nothing was kept.", style="bold")
-        case "rejected":
-            say(f"Rejected. {result.reason}", style="bold red")
+def warn(*messages: str) -> None:
+    for message in messages:
+        err.print(plain(message, "yellow"), soft_wrap=True)
 
 
-def show_verdict(fact: FactVerdict) -> None:
-    say(_status(fact.verdict), f" {fact.prompt} → {fact.answer.strip()}")
-    for item in fact.evidence:
-        say(f"  {item.source}: {_evidence(item)}")
+def as_json(value: object) -> None:
+    """In ASCII, which no terminal takes for a command."""
+    print(json.dumps(to_jsonable_python(value), indent=2))
 
 
-def _status(word: str) -> Text:
-    return plain(word, f"bold {_COLOURS[word]}")
+def status(word: str) -> Text:
+    return plain(word, f"bold {_COLOURS.get(word, 'yellow')}")
 
 
-def _evidence(item: LedgerEvidence | Evidence) -> str:
-    if isinstance(item, LedgerEvidence):
-        weight = "" if item.decisive else ", but the answer differs"
-        return f"edit {item.edit} wrote “{item.prompt}” → “{item.target}” (same {item.match}{weight})"
-    return f"{item.verdict}, p = {item.p_value:.3g}; it caught {item.recall:.0%} of rehearsed edits"
+def short(text: str | None) -> str:
+    text = (text or "").strip()
+    return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…"
+
+
+def listing(json: bool, items: object, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if json:
+        as_json(items)
+    else:
+        table(headings, rows)
+
+
+def outcome(json: bool, value: object, sentence: str) -> None:
+    if json:
+        as_json(value)
+    else:
+        say(sentence)

@@ -1,10 +1,13 @@
 """Arguments and options that several commands take."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from factpatch.app.client import Client
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -17,6 +20,13 @@ Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to sh
 Method = Annotated[str, typer.Option(help="auto, rome, memit, mend, malmen or unke.")]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The method's options.")]
 Checks = Annotated[str, typer.Option(metavar="JSON", help="The gates that the edit must pass.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+SystemPrompt = Annotated[str | None, typer.Option(help="The system prompt of a chat model.")]
+
+
+def connect(url: str) -> Client:
+    """The key has no flag, since any user of the machine can read a command line."""
+    return Client(url, os.environ.get("FACTPATCH_API_KEY"))
 
 
 def given(**values: object) -> dict[str, Any]:
@@ -26,11 +36,14 @@ def given(**values: object) -> dict[str, Any]:
 
 def tuning(method: str, options: str, checks: str) -> dict[str, Any]:
     """The fields of an edit that say how it is made."""
-    return {"method": method, "options": _json(options, "--options"), "checks": _json(checks, "--checks")}
+    return {"method": method, "options": parsed(options, "--options"), "checks": parsed(checks, "--checks")}
 
 
-def _json(text: str, flag: str) -> Any:
+def parsed(text: str, flag: str) -> dict[str, Any]:
     try:
-        return json.loads(text)
-    except ValueError as error:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise typer.BadParameter(f"not JSON: {error}", param_hint=flag) from error
+    if not isinstance(value, dict):
+        raise typer.BadParameter('give a JSON object, such as {"seed": 1}', param_hint=flag)
+    return value

@@ -24,7 +24,7 @@ def serve(
     from factpatch.app.service import running
 
     settings = Settings(**given(host=host, port=port, data_dir=data_dir, workers=workers, model=model))
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, settings.log_format)
     stopping = stop_on_signals()
     with running(settings) as url:
         display.say(f"factpatch is serving at {url} (API reference: {url}/docs)", style="bold")

@@ -1,49 +1,85 @@
-"""OpenAI's protocol, as far as greedy decoding goes."""
+"""OpenAI's protocol."""
 
-import time
-import uuid
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from factpatch.app.schemas.common import ModelRef, View
-from factpatch.app.schemas.relay import Prompt
 from factpatch.models.specs.base import Spec, Text
+from factpatch.models.specs.completions import Prompt, Sampling
 
-
-def _only(neutral: object) -> AfterValidator:
-    """Clients often send a parameter at the value that changes nothing. Any other is refused."""
-
-    def check(value: object) -> object:
-        if value is not None and value != neutral:
-            raise ValueError(f"only {str(neutral).lower()} is supported; send that, or leave it out")
-        return value
-
-    return AfterValidator(check)
+MOST_COMPLETIONS = 2048
+Count = Annotated[int, Field(ge=1, le=10**6)]
+Rivals = Annotated[StrictInt, Field(ge=0, le=1000)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+FinishReason = Literal["stop", "length"]
 
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Words = Annotated[Text, Field(min_length=1)]
-OneOrMore = Annotated[list[Words], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+def _as_prompts(value: Any) -> Any:
+    one = isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], int))
+    return [value] if one else value
 
 
-class _Request(Spec):
+def _not_empty(prompt: str | list[int]) -> str | list[int]:
+    if not prompt:
+        raise ValueError("is empty; give some text or token ids")
+    return prompt
+
+
+Stops = Annotated[
+    list[Annotated[Text, Field(max_length=256)]],
+    Field(max_length=64),
+    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
+]
+Prompts = Annotated[
+    list[Annotated[Text | list[StrictInt], AfterValidator(_not_empty)]],
+    Field(min_length=1),
+    BeforeValidator(_as_prompts, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
+]
+
+
+class _Sent(Spec):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        """Clients send null for what they leave to the default, or do not use."""
+        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+
+class StreamOptions(_Sent):
+    include_usage: bool = False
+
+
+class _Request(_Sent):
     model: ModelRef
-    max_tokens: PositiveInt | None = None
-    stop: OneOrMore | None = None
-    temperature: Annotated[float | None, _only(0)] = None
-    """Decoding is greedy."""
-    top_p: Annotated[float | None, _only(1)] = None
-    n: Annotated[int | None, _only(1)] = None
-    presence_penalty: Annotated[float | None, _only(0)] = None
-    frequency_penalty: Annotated[float | None, _only(0)] = None
-    stream: Annotated[bool | None, _only(False)] = None
-    seed: int | None = None
-    """Greedy decoding gives the same text for every seed."""
+    stop: Stops = Field(default_factory=list)
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0
+    """By default decoding is greedy, as when an edit is verified."""
+    top_p: Annotated[float, Field(ge=0, le=1)] = 1
+    top_k: Count | None = None
+    n: Annotated[int, Field(ge=1, le=128)] = 1
+    presence_penalty: Penalty = 0
+    frequency_penalty: Penalty = 0
+    logit_bias: dict[Annotated[int, Field(ge=0, lt=2**31)], Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default_factory=dict
+    )
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
+    stream: bool = False
+    stream_options: StreamOptions | None = None
     user: Text | None = None
+
+    @model_validator(mode="after")
+    def _options_need_a_stream(self) -> Self:
+        if self.stream_options and not self.stream:
+            raise ValueError("`stream_options` needs `stream`; set it, or leave them out")
+        return self
+
+    def _sampling(self, **own: Any) -> Sampling:
+        return Sampling(**self.model_dump(include=Sampling.model_fields.keys() - own.keys()), **own)
 
 
 class CompletionRequest(_Request):
@@ -53,21 +89,50 @@ class CompletionRequest(_Request):
         }
     )
 
-    prompt: Annotated[OneOrMore, Field(min_length=1)]
-    echo: Annotated[bool | None, _only(False)] = None
+    prompt: Prompts
+    """A text or token ids, or several of them. No BOS is added to token ids."""
+    max_tokens: Annotated[int, Field(ge=0, le=10**6)] = 16
+    echo: bool = False
+    logprobs: Rivals | None = None
+    """Score each token, and list this many of the likeliest in its place."""
+    best_of: int | None = None
+    """Only the value of `n`."""
+
+    @model_validator(mode="after")
+    def _can_be_answered(self) -> Self:
+        if self.best_of not in (None, self.n):
+            raise ValueError("`best_of` is supported only where it equals `n`; leave it out")
+        if (count := len(self.prompt) * self.n) > MOST_COMPLETIONS:
+            raise ValueError(f"that is {count} completions, and a request gets {MOST_COMPLETIONS}; split it")
+        return self
 
     @property
     def prompts(self) -> list[Prompt]:
         return list(self.prompt)
 
     @property
-    def most_tokens(self) -> int:
-        return self.max_tokens or 16
+    def sampling(self) -> Sampling:
+        return self._sampling()
 
 
-class Message(Spec):
-    role: Literal["system", "user", "assistant"]
-    content: Text
+class TextPart(_Sent):
+    type: Literal["text"]
+    text: Text
+
+
+class Message(_Sent):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Text | list[TextPart]
+
+    def plain(self) -> dict[str, str]:
+        text = (
+            self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+        )
+        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+
+
+class ResponseFormat(_Sent):
+    type: Literal["text"]
 
 
 class ChatRequest(_Request):
@@ -78,15 +143,28 @@ class ChatRequest(_Request):
     )
 
     messages: Annotated[list[Message], Field(min_length=1)]
-    max_completion_tokens: PositiveInt | None = None
+    max_tokens: Count = 256
+    max_completion_tokens: Count | None = None
+    logprobs: bool = False
+    top_logprobs: Rivals | None = None
+    response_format: ResponseFormat | None = None
+
+    @model_validator(mode="after")
+    def _rivals_need_logprobs(self) -> Self:
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("`top_logprobs` needs `logprobs`; set it to true")
+        return self
 
     @property
     def prompts(self) -> list[Prompt]:
-        return [[message.model_dump() for message in self.messages]]
+        return [[message.plain() for message in self.messages]]
 
     @property
-    def most_tokens(self) -> int:
-        return self.max_completion_tokens or self.max_tokens or 256
+    def sampling(self) -> Sampling:
+        return self._sampling(
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            logprobs=(self.top_logprobs or 0) if self.logprobs else None,
+        )
 
 
 class Usage(View):
@@ -95,14 +173,34 @@ class Usage(View):
     total_tokens: int
 
 
-class _Choice(View):
+class TextLogprobs(View):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    """Null only for the first token of an echoed prompt."""
+    top_logprobs: list[dict[str, float] | None]
+    """The likeliest first. The token itself is added where it is not among them."""
+    text_offset: list[int]
+
+
+class TextChoice(View):
     index: int
-    finish_reason: Literal["stop", "length"]
-    logprobs: None = None
-
-
-class TextChoice(_Choice):
     text: str
+    logprobs: TextLogprobs | None
+    finish_reason: FinishReason | None
+
+
+class TokenLogprob(View):
+    token: str
+    logprob: float
+    bytes: list[int]
+
+
+class ChatToken(TokenLogprob):
+    top_logprobs: list[TokenLogprob]
+
+
+class ChatLogprobs(View):
+    content: list[ChatToken]
 
 
 class Reply(View):
@@ -110,16 +208,33 @@ class Reply(View):
     content: str
 
 
-class ChatChoice(_Choice):
+class ChatChoice(View):
+    index: int
     message: Reply
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason | None
+
+
+class Delta(View):
+    role: Literal["assistant"] | None
+    """Only in a choice's first chunk."""
+    content: str
+
+
+class ChunkChoice(View):
+    index: int
+    delta: Delta
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason | None
 
 
 class _Completion(View):
-    id: str = Field(default_factory=lambda: f"cmpl-{uuid.uuid4().hex}")
-    created: int = Field(default_factory=lambda: int(time.time()))
+    id: str
+    created: int
     model: str
     """The revision that answered, such as `gpt2@3`."""
-    usage: Usage
+    usage: Usage | None = None
+    """In a stream, only in the last chunk, and only with `stream_options.include_usage`."""
 
 
 class TextCompletion(_Completion):
@@ -130,6 +245,11 @@ class TextCompletion(_Completion):
 class ChatCompletion(_Completion):
     object: Literal["chat.completion"] = "chat.completion"
     choices: list[ChatChoice]
+
+
+class ChatChunk(_Completion):
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    choices: list[ChunkChoice]
 
 
 class ListedModel(View):

@@ -1,27 +1,29 @@
 """What the gateway and an interactive worker say to each other."""
 
-from typing import Literal
+from pydantic import Field
 
-from factpatch.app.schemas.common import View
+from factpatch.app.schemas.common import ProblemDetails, View
+from factpatch.models.specs.completions import Piece, Prompt, Sampling
 
 PATH = "/complete"
-Prompt = str | list[dict[str, str]]
+MEDIA_TYPE = "application/x-ndjson"
 
 
 class Question(View):
     model: str
     revision: int
     prompts: list[Prompt]
-    max_tokens: int
-    stop: list[str]
+    sampling: Sampling
+    stream: bool = False
 
     @property
     def ref(self) -> str:
         return f"{self.model}@{self.revision}"
 
 
-class Answer(View):
-    text: str
-    finish_reason: Literal["stop", "length"]
-    prompt_tokens: int
-    completion_tokens: int
+class Line(View):
+    """One line of the answer. Unless the question is a stream, there is only one."""
+
+    pieces: list[Piece] = Field(default_factory=list)
+    error: ProblemDetails | None = None
+    last: bool = True

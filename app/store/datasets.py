@@ -1,18 +1,20 @@
-"""Users' corpora and training facts."""
+"""Users' facts, questions and corpora."""
 
 import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from factpatch.app.errors import Invalid, NotFound
-from factpatch.app.schemas.datasets import DatasetKind
+from factpatch.app.schemas.datasets import BadRow, DatasetKind, Reading, describe_rows
 from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.tables import DatasetRow
-from factpatch.models.specs.facts import Fact
-
-_FACTS = TypeAdapter(list[Fact])
+from factpatch.models.specs.evaluations import Case, MultipleChoice, Question
+from factpatch.models.specs.facts import Fact, Query
 
 
 def get(session: Session, id: str) -> DatasetRow:
@@ -22,20 +24,42 @@ def get(session: Session, id: str) -> DatasetRow:
     return dataset
 
 
-def of_kind(session: Session, id: str, kind: DatasetKind) -> DatasetRow:
+def of_kind(session: Session, id: str, *kinds: DatasetKind) -> DatasetRow:
+    """The dataset, if it is fit for work."""
     dataset = get(session, id)
-    if dataset.kind != kind:
-        raise Invalid("wrong-dataset", f"The dataset {id} holds {dataset.kind}. Give one that holds {kind}.")
+    if dataset.kind not in kinds:
+        detail = f"The dataset {id} holds {dataset.kind}. Give one that holds {' or '.join(kinds)}."
+        raise Invalid("wrong-dataset", detail)
+    reading = Reading.model_validate(dataset.reading or {})
+    if not reading.usable:
+        raise Invalid(
+            "bad-rows",
+            f"The dataset {id} has bad rows. {describe_rows(reading.bad_rows, reading.bad_row_count)} "
+            "Correct them, or upload the file again with `skip_bad_rows`.",
+        )
     return dataset
 
 
-def of_text(blobs: Blobs, text: str, name: str | None) -> DatasetRow:
+def of_items(
+    blobs: Blobs,
+    kind: DatasetKind,
+    items: Sequence[BaseModel | str],
+    bad_rows: Sequence[BadRow] = (),
+    reading: Reading | None = None,
+    name: str | None = None,
+) -> DatasetRow:
     """Stores the content, which is best done outside a transaction. `add` then records it."""
-    return _row("text", blobs.put(text.encode()), len(text), name)
+    rows = [item if isinstance(item, str) else item.model_dump(exclude_defaults=True) for item in items]
+    content = {"rows": rows, "bad_rows": [row.model_dump() for row in bad_rows]}
+    blob = blobs.put(json.dumps(content, ensure_ascii=False).encode())
+    reading = reading or Reading()
+    id = hashlib.sha256(f"{kind}:{blob}:{reading.model_dump_json()}".encode()).hexdigest()[:32]
+    size = sum(map(len, rows)) if kind == "text" else len(rows)
+    return DatasetRow(id=id, kind=kind, name=name, size=size, blob=blob, reading=reading.model_dump())
 
 
-def of_facts(blobs: Blobs, facts: list[Fact]) -> DatasetRow:
-    return _row("facts", blobs.put(_FACTS.dump_json(facts)), len(facts), None)
+def of_facts(blobs: Blobs, facts: Sequence[Fact]) -> DatasetRow:
+    return of_items(blobs, "facts", facts)
 
 
 def add(session: Session, dataset: DatasetRow) -> DatasetRow:
@@ -46,18 +70,40 @@ def add(session: Session, dataset: DatasetRow) -> DatasetRow:
     return dataset
 
 
+def content(blobs: Blobs, dataset: DatasetRow, part: str = "rows") -> list[Any]:
+    return list(json.loads(blobs.get(dataset.blob))[part])
+
+
 def read_text(session: Session, blobs: Blobs, id: str) -> str:
-    return blobs.get(of_kind(session, id, "text").blob).decode()
+    return "\n\n".join(content(blobs, of_kind(session, id, "text")))
+
+
+def read_cases(session: Session, blobs: Blobs, id: str) -> list[Case]:
+    return [Case(**row) for row in content(blobs, of_kind(session, id, "facts"))]
 
 
 def read_facts(session: Session, blobs: Blobs, id: str) -> list[Fact]:
-    return _FACTS.validate_json(blobs.get(of_kind(session, id, "facts").blob))
+    return [Fact(**_only(Fact, row)) for row in content(blobs, of_kind(session, id, "facts"))]
+
+
+def read_queries(session: Session, blobs: Blobs, id: str) -> list[Query]:
+    rows = content(blobs, of_kind(session, id, "facts", "prompts", "questions"))
+    return [Query(**_only(Query, row)) for row in rows]
+
+
+def read_questions(session: Session, blobs: Blobs, id: str) -> list[Question]:
+    dataset = of_kind(session, id, "questions", "facts")
+    rows = content(blobs, dataset)
+    return [Case(**row).question() if dataset.kind == "facts" else Question(**row) for row in rows]
+
+
+def read_choices(session: Session, blobs: Blobs, id: str) -> list[MultipleChoice]:
+    return [MultipleChoice(**row) for row in content(blobs, of_kind(session, id, "choices"))]
+
+
+def _only(shape: type[BaseModel], row: dict[str, Any]) -> dict[str, Any]:
+    return {name: row[name] for name in row.keys() & shape.model_fields.keys()}
 
 
 def _find(session: Session, id: str) -> DatasetRow | None:
     return session.scalar(select(DatasetRow).where(DatasetRow.id == id))
-
-
-def _row(kind: DatasetKind, blob: str, size: int, name: str | None) -> DatasetRow:
-    id = hashlib.sha256(f"{kind}:{blob}".encode()).hexdigest()[:32]
-    return DatasetRow(id=id, kind=kind, name=name, size=size, blob=blob)

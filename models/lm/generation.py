@@ -23,6 +23,8 @@ class Job:
     slack: int | None = None
     """The most tokens to generate after the guess has ended or failed."""
     until: Callable[[list[int]], bool] | None = None
+    pick: Callable[[int, Tensor], int] | None = None
+    """Chooses this row's token from a step's number and logits, in place of the batch's chooser."""
 
 
 def greedy(logits: Tensor) -> Tensor:
@@ -96,7 +98,8 @@ def _decode(
     tree = Tree([[*job.prompt, *guess] for job, guess in zip(jobs, guesses, strict=True)])
     prefill = TreePass(lm, tree, remember=True)
     ends = [node for job, path in zip(jobs, tree.paths, strict=True) for node in path[len(job.prompt) - 1 :]]
-    chosen = choose(lm.logits(prefill.run()[prefill.at(ends)])).split([len(guess) + 1 for guess in guesses])
+    logits, sizes = lm.logits(prefill.run()[prefill.at(ends)]), [len(guess) + 1 for guess in guesses]
+    chosen, firsts = choose(logits).split(sizes), logits.split(sizes)
 
     outputs: list[list[int]] = [[] for _ in jobs]
 
@@ -107,8 +110,9 @@ def _decode(
 
     for row, job in enumerate(jobs):
         for token, guessed in zip(chosen[row].tolist(), [*guesses[row], None], strict=True):
-            outputs[row].append(token)
-            if token != guessed or not is_open(row):
+            step = len(outputs[row])
+            outputs[row].append(job.pick(step, firsts[row][step]) if job.pick else token)
+            if outputs[row][-1] != guessed or not is_open(row):
                 break
         if job.slack is not None:
             limits[row] = min(limits[row], len(outputs[row]) - 1 + job.slack)
@@ -126,7 +130,7 @@ def _decode(
             for n, (k, v) in remembered.items()
         }
     )
-    del prefill, remembered
+    del prefill, remembered, logits, firsts
     live = rows
     while live:
         tick(sum(map(len, outputs)) / sum(limits))
@@ -136,9 +140,10 @@ def _decode(
             rows = live
         positions = lm.index([min(len(jobs[row].prompt) + len(outputs[row]), lm.context) - 1 for row in rows])
         cache.aim(positions)
-        step = Pass(lm, lm.index([outputs[row][-1] for row in rows]), positions, cache)
-        tokens = dict(zip(rows, choose(lm.logits(step.run())).tolist(), strict=True))
+        logits = lm.logits(Pass(lm, lm.index([outputs[row][-1] for row in rows]), positions, cache).run())
+        tokens, places = choose(logits).tolist(), {row: place for place, row in enumerate(rows)}
         for row in live:
-            outputs[row].append(tokens[row])
+            pick, place = jobs[row].pick, places[row]
+            outputs[row].append(pick(len(outputs[row]), logits[place]) if pick else tokens[place])
         live = list(filter(is_open, live))
     return outputs

@@ -92,9 +92,6 @@ def test_an_edit_of_a_chat_model_holds_through_chat(service):
 @pytest.mark.parametrize(
     ("path", "fields", "status", "param"),
     [
-        ("completions", {"prompt": "The", "temperature": 0.7}, 400, "temperature"),
-        ("completions", {"prompt": "The", "stream": True}, 400, "stream"),
-        ("completions", {"prompt": "The", "logit_bias": {"1": 1}}, 400, "logit_bias"),
         ("completions", {"prompt": "The " * 300}, 400, "prompt"),
         ("completions", {"prompt": "The", "model": "tiny@9"}, 404, None),
         ("chat/completions", {"messages": []}, 400, "messages"),

@@ -2,10 +2,9 @@
 
 import pytest
 
-from factpatch.app.intake.corpus import read_corpus
 from factpatch.models.specs.base import Refusal
 from factpatch.workers.handlers import build as build_handler
-from tests.service.api import ok, refused, result_of
+from tests.service.api import ok, result_of
 from tests.service.site import on_sqlite
 from tests.tiny import EASY_OPTIONS, KNOWN
 
@@ -90,22 +89,3 @@ def test_an_uploaded_corpus_gets_statistics_of_its_own(site, api, model):
 def test_an_edit_with_an_unknown_corpus_names_it(site, api, model):
     job = site.finish(api.edit(model, options=EASY_OPTIONS | {"corpus": "absent"}))
     assert "no dataset 'absent'" in job["error"]["detail"]
-
-
-@on_sqlite
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("a.txt", b" \n", "empty"),
-        ("a.txt", "Bern\nZürich".encode("latin-1"), "Line 2 is not UTF-8"),
-        ("a.txt", "Bern".encode("utf-16-le"), "UTF-16"),
-        ("facts.CSV", b"prompt,target", ".csv"),
-    ],
-)
-def test_a_file_that_is_not_plain_text_is_refused_with_the_cause(api, name, content, cause):
-    assert cause in refused(upload(api, content, name), 422)["detail"]
-
-
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_a_corpus_reads_the_same_whatever_saved_it(line_end):
-    assert read_corpus(f"Bern{line_end}Zürich".encode("utf-8-sig"), "a.txt") == "Bern\nZürich"

@@ -4,10 +4,14 @@ from factpatch.models.audit.run import audit
 from factpatch.models.specs.audits import AuditSpec
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.evidence import Ledger
+from factpatch.workers.handlers import remote_audit
 from factpatch.workers.supplies import opened, weights_of
 
 
 def run(attempt: Attempt) -> None:
+    if attempt.claim.request["endpoint"] is not None:
+        remote_audit.run(attempt)
+        return
     request, spec = attempt.claim.request, attempt.claim.spec(AuditSpec)
     audited = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
     compared = [weights_of(attempt, *split_ref(request["reference"]))] if request["reference"] else []

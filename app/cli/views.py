@@ -1,0 +1,165 @@
+"""Results as a person reads them."""
+
+from collections.abc import Sequence
+
+from factpatch.app.cli.display import say, short, status, table
+from factpatch.app.schemas.audits import AuditResult, FactVerdict, LedgerEvidence
+from factpatch.app.schemas.edits import EditResult
+from factpatch.app.schemas.evaluations import EvaluationResult
+from factpatch.app.schemas.jobs import Job
+from factpatch.app.schemas.reverts import RevertResult
+from factpatch.app.schemas.scans import ScanResult
+from factpatch.app.schemas.tags import Tag
+from factpatch.models.specs.audits import Evidence
+from factpatch.models.specs.edits import Check
+from factpatch.models.specs.evaluations import Estimate, Unit
+
+_MOST_ROWS = 40
+
+
+def show_edit(job: Job[EditResult], result: EditResult) -> None:
+    if len(result.facts) == 1:
+        [fact] = result.facts
+        say(status(fact.status), f" {fact.prompt} ({fact.method}, subject: {fact.subject or 'none'})")
+        say(f"  before: {fact.before.strip()}")
+        say(f"  after:  {fact.after.strip()}")
+    else:
+        missed_first = sorted(result.facts, key=lambda fact: fact.status == "held")
+        rows = [
+            (status(f.status), f.ref, *map(short, (f.prompt, f.target, f.before, f.after)))
+            for f in missed_first
+        ]
+        _rows(["status", "ref", "prompt", "target", "before", "after"], rows)
+        say(f"{result.counts.held} held and {result.counts.missed} missed.")
+    _checks(result.checks, result.warnings)
+    match result.outcome:
+        case "applied":
+            say(f"`factpatch revert {job.id}` takes this edit out.", style="dim")
+            say(f"Applied as {job.model}@{result.revision}.", style="bold green")
+        case "previewed":
+            say(f"It would be applied. `factpatch commit {job.id}` does that.", style="bold")
+        case "rejected":
+            say(f"Rejected. {result.reason}", style="bold red")
+
+
+def show_revert(job: Job[RevertResult], result: RevertResult) -> None:
+    rows = [
+        ("still given" if f.still_given else "undone", *map(short, (f.prompt, f.target, f.after)))
+        for f in result.undone
+    ]
+    _rows(["status", "prompt", "target", "now"], rows)
+    for fact in result.lost:
+        say(status("lost"), f" {fact.prompt} → {short(fact.target)}")
+    _checks(result.checks, result.warnings)
+    if result.outcome == "rejected":
+        say(f"Rejected. {result.reason}", style="bold red")
+    else:
+        say(f"Reverted as {job.model}@{result.revision}.", style="bold green")
+    show_left_behind(job.model, result.tags_left_behind)
+
+
+def show_left_behind(model: str, tags: Sequence[Tag]) -> None:
+    for tag in tags:
+        say(f"{model}@{tag.name} still names revision {tag.revision}.", style="yellow")
+
+
+def show_audit(result: AuditResult) -> None:
+    if len(result.facts) <= 5:
+        for fact in result.facts:
+            _verdict(fact)
+    else:
+        flagged_first = sorted(result.facts, key=lambda fact: (fact.verdict != "edited", fact.p_value))
+        rows = [
+            (
+                status(f.verdict),
+                f.ref,
+                short(f.prompt),
+                short(f.answer),
+                f"{f.p_value:.3g}",
+                f"{f.q_value:.3g}",
+            )
+            for f in flagged_first
+        ]
+        _rows(["verdict", "ref", "prompt", "answer", "p", "q"], rows)
+        say(", ".join(f"{count} {verdict}" for verdict, count in result.counts.items()) + ".", style="bold")
+    _warnings(result.warnings)
+
+
+def show_scan(result: ScanResult) -> None:
+    say(status(result.verdict), f" {result.summary}")
+    for finding in result.findings:
+        say(f"  {finding.kind}: {finding.detail}")
+    rows = []
+    for each in (candidate for candidate in result.candidates if candidate.suspect):
+        changed = [(a.prompt, a.reference_answer, a.answer) for a in each.answers or ()] or [("", "", "")]
+        rows.append((short(each.subject), f"{each.score:.2f}", *map(short, changed[0])))
+    if rows:
+        _rows(["subject", "score", "prompt", result.reference, "now"], rows)
+
+
+def show_evaluation(result: EvaluationResult) -> None:
+    tried = result.trial is not None
+    rows = [
+        (s.name, *[_value(s.before, s.unit)] * tried, _value(s, s.unit), _interval(s, s.unit), s.n)
+        for s in result.scores
+    ]
+    table(["score", *(["before", "after"] if tried else ["value"]), "95% interval", "n"], rows)
+    if trial := result.trial:
+        say(f"Tried on scratch copies in {trial.seconds:.1f} s. The model is unchanged.")
+    _warnings(result.warnings)
+
+
+def _number(value: float, unit: Unit) -> str:
+    return f"{value:.1%}" if unit == "share" else f"{value:.4g}"
+
+
+def _value(estimate: Estimate | None, unit: Unit) -> str:
+    return "" if estimate is None else _number(estimate.value, unit)
+
+
+def _interval(estimate: Estimate, unit: Unit) -> str:
+    return " to ".join(_number(end, unit) for end in (estimate.low, estimate.high) if end is not None)
+
+
+def _rows(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Without the columns that are empty in every row."""
+    kept = [column for column in range(len(headings)) if any(row[column] for row in rows)]
+    table([headings[column] for column in kept], [[row[c] for c in kept] for row in rows[:_MOST_ROWS]])
+    if len(rows) > _MOST_ROWS:
+        say(f"… and {len(rows) - _MOST_ROWS} more. --json has them all.", style="dim")
+
+
+def _checks(checks: Sequence[Check], warnings: Sequence[str]) -> None:
+    rows = [
+        (
+            c.name,
+            f"{c.value:.4g}",
+            "off" if c.limit is None else f"{c.limit:.4g}",
+            status("passed" if c.passed else "FAILED"),
+        )
+        for c in checks
+    ]
+    table(["check", "value", "limit", "gate"], rows)
+    _warnings(warnings)
+
+
+def _warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        say(warning, style="yellow")
+
+
+def _verdict(fact: FactVerdict) -> None:
+    say(status(fact.verdict), f" {fact.prompt} → {fact.answer.strip()}")
+    if fact.reference_answer is not None:
+        say(f"  the reference says: {fact.reference_answer.strip()}")
+    for item in fact.evidence:
+        say(f"  {item.source}: {_evidence(item)}")
+
+
+def _evidence(item: LedgerEvidence | Evidence) -> str:
+    if isinstance(item, LedgerEvidence):
+        weight = "" if item.decisive else ", but the answer differs"
+        return f"edit {item.edit} wrote “{item.prompt}” → “{item.target}” (same {item.match}{weight})"
+    heat = item.heat_map if item.verdict == "edited" else None
+    where = f" at “{heat.tokens[heat.token].strip()}” in layer {heat.layer}" if heat else ""
+    return f"{item.verdict}{where}, p = {item.p_value:.3g}; it caught {item.recall:.0%} of rehearsed edits"

@@ -1,0 +1,117 @@
+"""JSON and JSON Lines. Numbers stay the text that they were written as."""
+
+import json
+import re
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any
+
+from factpatch.app.intake.columns import header_strength
+from factpatch.app.intake.layouts import benchmark
+from factpatch.app.intake.limits import check_rows, unreadable
+from factpatch.app.intake.records import Fault, Record, Table, table_of
+
+_FILLED = re.compile(r"\S")
+_FILLED_LINE = re.compile(r"^.+$", re.MULTILINE)
+
+
+class Number(str):
+    """Text that had no quotes."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        found[name] = Fault("is given twice; keep one") if name in found and found[name] != value else value
+    return found
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object,
+    parse_int=Number,
+    parse_float=Number,
+    parse_constant=lambda _: None,
+    strict=False,
+)
+
+
+def read(text: str, chosen: Mapping[str, str]) -> Table:
+    try:
+        values = _values(text)
+    except RecursionError:
+        raise unreadable("The JSON is nested too deeply to be a list of facts.") from None
+    if len(values) == 1:
+        values = list(enumerate(_items(values[0][1], chosen), 1))
+    check_rows(len(values))
+    values = [(number, value) for number, value in values if value not in (None, {}, [])]
+    if values and all(isinstance(value, list) for _, value in values):
+        rows = [(n, {i: cell for i, cell in enumerate(row) if cell is not None}) for n, row in values]
+        return table_of(rows, chosen)
+    records: list[Record] = [
+        (number, value if isinstance(value, dict | Fault) else Fault("is not a JSON object"))
+        for number, value in values
+    ]
+    names = dict.fromkeys(name for _, record in records if isinstance(record, dict) for name in record)
+    return Table(list(names), records)
+
+
+def _values(text: str) -> list[tuple[int, Any]]:
+    """The top-level values, each with its first line."""
+    values: list[tuple[int, Any]] = []
+    line, counted, at = 1, 0, 0
+    while start := _FILLED.search(text, at):
+        line, counted = line + text.count("\n", counted, start.start()), start.start()
+        try:
+            value, at = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            return _lines(text, error)
+        values.append((line, value))
+        check_rows(len(values))
+    return values
+
+
+def _lines(text: str, error: json.JSONDecodeError) -> list[tuple[int, Any]]:
+    """In JSON Lines a fault spoils only its line. In any other JSON it spoils the file."""
+    values: list[tuple[int, Any]] = []
+    number, counted = 1, 0
+    for line in _FILLED_LINE.finditer(text):
+        number, counted = number + text.count("\n", counted, line.start()), line.start()
+        try:
+            if line[0].strip():
+                values.append((number, _DECODER.decode(line[0].rstrip().removesuffix(","))))
+        except json.JSONDecodeError as fault:
+            values.append((number, Fault(f"is not JSON: {fault.msg} at column {fault.colno}")))
+        check_rows(len(values))
+    if text.lstrip().startswith("[") or 2 * sum(isinstance(v, dict) for _, v in values) < len(values):
+        raise unreadable(f"The file is not JSON: {error.msg} at line {error.lineno}, column {error.colno}.")
+    return values
+
+
+def _items(value: Any, chosen: Mapping[str, str]) -> list[Any]:
+    """The records of one document: a list, a list under a key, records by id, columns, or one record."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    if header_strength(value, chosen) and not any(map(_holds_objects, value.values())):
+        columns = {name: list(c.values()) if isinstance(c, dict) else c for name, c in value.items()}
+        if not all(isinstance(column, list) for column in columns.values()):
+            return [value]
+        if len({len(column) for column in columns.values()}) > 1:
+            sizes = ", ".join(f"{name!r} has {len(column)}" for name, column in columns.items())
+            raise unreadable(f"The lists differ in length: {sizes[:300]}. Give each a value for every fact.")
+        return [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values())]
+    if benchmark(value) or any(
+        isinstance(value[name], str) and header_strength([name], chosen) for name in value
+    ):
+        return [value]
+    lists = [name for name, inner in value.items() if _holds_objects(inner)]
+    if len(lists) > 1:
+        raise unreadable(f"Both {lists[0]!r} and {lists[1]!r} hold records. Save one list to a file.")
+    if lists:
+        return list(value[lists[0]])
+    if all(isinstance(inner, dict) for inner in value.values()):
+        return [{"key": name} | inner for name, inner in value.items()]
+    return [value]
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)

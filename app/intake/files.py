@@ -1,0 +1,156 @@
+"""A user's file to its facts, questions or text, with every row that is wrong."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import ValidationError
+
+from factpatch.app.errors import Invalid
+from factpatch.app.intake import delimited, documents
+from factpatch.app.intake.columns import check_choice
+from factpatch.app.intake.layouts import Item, Layout, recognise
+from factpatch.app.intake.limits import check_size, unreadable
+from factpatch.app.intake.records import Fault, Table
+from factpatch.app.intake.text import decode
+from factpatch.app.intake.values import Values
+from factpatch.app.schemas.datasets import (
+    BAD_ROWS_SHOWN,
+    BadRow,
+    DatasetKind,
+    FileOptions,
+    Reading,
+    describe_rows,
+)
+from factpatch.models.specs.evaluations import Case
+
+_TABLES = {".csv", ".tsv", ".tab"}
+_DOCUMENTS = {".json", ".jsonl", ".ndjson"}
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file",
+    b"%PDF": "a PDF",
+    b"\x1f\x8b": "compressed with gzip",
+    b"PAR1": "a Parquet file",
+}
+# As a chat assistant gives a file. The first line's end stays, so that rows keep their numbers.
+_FENCED = re.compile(r"```\w*(\n.*)```", re.DOTALL)
+_LONGEST_MESSAGE = 500
+
+
+@dataclass(frozen=True)
+class Contents:
+    kind: DatasetKind
+    items: Sequence[Item]
+    """The good rows. A text is in paragraphs."""
+    bad_rows: Sequence[BadRow]
+    reading: Reading
+
+
+def read_file(content: bytes, name: str, options: FileOptions | None = None) -> Contents:
+    options = options or FileOptions()
+    sheet, skip_bad_rows = options.sheet, options.skip_bad_rows
+    chosen = dict(entry.split("=", 1) for entry in options.columns)
+    check_size(len(content))
+    check_choice(chosen)
+    for magic, what in _OTHER_FORMATS.items():
+        if content.startswith(magic):
+            raise unreadable(f"The file is {what}. Save it as xlsx, CSV, JSON or plain text.")
+    if content.startswith(b"PK\x03\x04"):
+        # openpyxl is slow to import, and brings numpy with it.
+        from factpatch.app.intake import workbook
+
+        return _contents(workbook.read(content, chosen, sheet), chosen, skip_bad_rows, format="xlsx")
+    if sheet is not None:
+        raise unreadable("Only an xlsx workbook has sheets. Leave `sheet` out.", "sheet")
+    text, used, warnings = decode(content, options.encoding)
+    suffix = PurePath(name).suffix.lower()
+    if suffix in _TABLES | _DOCUMENTS and (fenced := _FENCED.fullmatch(text.rstrip())):
+        text = fenced[1]
+    if suffix in _DOCUMENTS or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        table, format = documents.read(text, chosen), "json"
+    # Excel saves tables as .txt too.
+    elif suffix in _TABLES or chosen or delimited.separator_of(text, chosen)[0] > 1:
+        table, format = delimited.read(text, chosen), "csv"
+    else:
+        return Contents("text", [text], [], Reading(format="text", encoding=used, warnings=warnings))
+    table.warnings += warnings
+    return _contents(table, chosen, skip_bad_rows, format=format, encoding=used)
+
+
+def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any) -> Contents:
+    if not table.records:
+        raise unreadable("The file has no rows to read.")
+    layout = recognise(table.names, chosen)
+    good, bad = _read_rows(table, layout)
+    for row, message in _conflicts(good).items():
+        del good[row]
+        bad[row] = message
+    bad_rows = [BadRow(row=table.records[at][0], message=_printable(bad[at])) for at in sorted(bad)]
+    if not good:
+        raise Invalid("bad-rows", f"No row can be used. {describe_rows(bad_rows, len(bad))}", field="file")
+    used = {name for names in (layout.columns or {}).values() for name in names}
+    ignored = [_printable(name) for name in table.names if name not in used] if layout.columns else []
+    if layout.kind == "prompts":
+        table.warnings.append("No column is named as the target, so the file serves audits but not edits.")
+    reading = Reading(
+        **source,
+        layout=layout.name,
+        sheet=table.sheet,
+        columns={field: list(map(_printable, names)) for field, names in (layout.columns or {}).items()},
+        ignored=ignored[:100],
+        warnings=table.warnings,
+        bad_row_count=len(bad_rows),
+        bad_rows=bad_rows[:BAD_ROWS_SHOWN],
+        usable=skip or not bad_rows,
+    )
+    return Contents(layout.kind, [item for _, items in good.values() for item in items], bad_rows, reading)
+
+
+_Good = dict[int, tuple[int, Sequence[Item]]]
+"""A row's number and items, by its place among the records."""
+
+
+def _read_rows(table: Table, layout: Layout) -> tuple[_Good, dict[int, str]]:
+    good: _Good = {}
+    bad: dict[int, str] = {}
+    for at, (number, record) in enumerate(table.records):
+        try:
+            if isinstance(record, Fault):
+                raise ValueError(record.cause)
+            good[at] = number, layout.read(Values(record))
+        except ValidationError as error:
+            bad[at] = "; ".join(map(_cause, error.errors()))
+        except ValueError as error:
+            bad[at] = str(error)
+    return good, bad
+
+
+def _cause(error: Mapping[str, Any]) -> str:
+    field = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return f"the {field} is empty"
+    return f"{field} {error['msg'].removeprefix('Value error, ')}".strip()
+
+
+def _conflicts(good: _Good) -> dict[int, str]:
+    """Every row of a prompt that has several targets, since nothing says which of them is right."""
+    by_prompt: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
+    for at, (number, [item, *_]) in good.items():
+        if isinstance(item, Case):
+            by_prompt[item.identity].append((at, number, item.target))
+    found = {}
+    for rows in by_prompt.values():
+        if other := next((row for row in rows if row[2] != rows[0][2]), None):
+            for at, _, target in rows:
+                _, number, rival = other if target == rows[0][2] else rows[0]
+                found[at] = (
+                    f"row {number} gives the same prompt the target {rival[:80]!r}, not {target[:80]!r}"
+                )
+    return found
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_LONGEST_MESSAGE])

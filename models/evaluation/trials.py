@@ -1,0 +1,150 @@
+"""Observing a revision as it is, and as a method would leave scratch copies of it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from factpatch.models.editing import edit
+from factpatch.models.editors.registry import Editor
+from factpatch.models.evaluation.measuring import Examiner, check_lengths
+from factpatch.models.evaluation.sheets import Sheet
+from factpatch.models.lm.scoring import windows
+from factpatch.models.local import LocalSupplies
+from factpatch.models.probes import gate_text
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import EditSpec
+from factpatch.models.specs.evaluations import EvaluationSpec, MultipleChoice, Question, Trial
+from factpatch.models.specs.text import words
+from factpatch.models.supplies import Progress, Revision, silent, within
+
+_WINDOW = 256
+_MOST_CHARACTERS_IN_TOKEN = 32
+_MOST_WORDS_IN_NAME = 8
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Questions that belong to no one fact."""
+
+    questions: Sequence[Question] = ()
+    choices: Sequence[MultipleChoice] = ()
+
+
+@dataclass
+class Observed:
+    spec: EvaluationSpec
+    after: Sheet = field(default_factory=Sheet)
+    before: Sheet | None = None
+    edits: dict[int, Literal["held", "missed", "rejected"]] = field(default_factory=dict)
+    trial: Trial | None = None
+
+
+def observe(
+    revision: Revision,
+    spec: EvaluationSpec,
+    shared: Shared | None = None,
+    progress: Progress = silent,
+    *,
+    editor: Editor | None = None,
+    before: Sheet | None = None,
+) -> Observed:
+    """`editor` takes the place of the spec's method. `before` is from a trial on the same data."""
+    shared = shared or Shared()
+    shared = replace(
+        shared, questions=list({each.model_dump_json(): each for each in shared.questions}.values())
+    )
+    if spec.method is not None and not spec.facts:
+        raise Refusal("no-facts", "A method needs facts to write. Give some.", field="facts")
+    check_lengths(revision.lm, spec)
+    corpus, observed = _corpus(revision, spec), Observed(spec)
+    places = range(len(spec.facts))
+
+    def examine(state: Revision, sheet: Sheet, own: Sequence[int], part: Shared, progress: Progress) -> Sheet:
+        examiner = Examiner(state.load(), spec, sheet, progress)
+        examiner.facts(own)
+        examiner.questions(part.questions)
+        examiner.choices([(choice.model_dump_json(), choice) for choice in part.choices])
+        examiner.corpus(corpus)
+        return sheet
+
+    try:
+        if spec.method is None:
+            examine(revision, observed.after, places, shared, progress)
+            return observed
+        batches = [
+            places[start : start + spec.facts_in_an_edit] for start in places[:: spec.facts_in_an_edit]
+        ]
+        copies = [batches] if spec.mode == "sequence" else [[batch] for batch in batches]
+        owned = [[place for batch in copy for place in batch] for copy in copies]
+        for copy, own, part in zip(copies, owned, _share_out(shared, spec, owned), strict=True):
+            state, step = revision, progress
+            for batch in copy:
+                if len(batches) > 1:
+                    step = within(progress, batch[0], len(places), "trying the method")
+                state = _try(state, batch, observed, editor, step)
+            examine(state, observed.after, own, part, step if len(copies) > 1 else progress)
+        # Last, since an edit that lacks an artifact starts the work again.
+        observed.before = before or examine(revision, Sheet(), places, shared, progress)
+        return observed
+    finally:
+        revision.load()
+
+
+def _corpus(revision: Revision, spec: EvaluationSpec) -> list[list[int]]:
+    if spec.metrics is not None and "perplexity" not in spec.metrics:
+        return []
+    text = gate_text() if spec.corpus is None else revision.supplies.text(spec.corpus)
+    rows, left = [], spec.corpus_tokens
+    for row in windows(revision.lm, text[: left * _MOST_CHARACTERS_IN_TOKEN], _WINDOW):
+        if left > 1:
+            rows.append(row[:left])
+        left -= len(row)
+    return rows
+
+
+def _try(
+    state: Revision, batch: Sequence[int], observed: Observed, editor: Editor | None, progress: Progress
+) -> Revision:
+    """The scratch copy after one more edit. The editor sees nothing that the facts are scored with."""
+    spec = observed.spec
+    facts = [spec.facts[i].fact().model_copy(update={"paraphrases": [], "neighbors": []}) for i in batch]
+    asked = EditSpec(facts=facts, method=spec.method, checks=spec.checks, system_prompt=spec.system_prompt)
+    began = time.perf_counter()
+    try:
+        report, patch = edit(
+            state, asked.model_copy(update={"options": spec.options}), progress, editor=editor
+        )
+    except Refusal as refusal:
+        if batch[0] and (refusal.field or "").startswith("facts."):
+            message = f"In the edit whose fact 0 is the request's fact {batch[0]}: {refusal.message}"
+            raise Refusal(refusal.code, message, field="facts") from refusal
+        raise
+    so_far = observed.trial or Trial(edits=0, rejected=0, seconds=0, options={})
+    observed.trial = Trial(
+        edits=so_far.edits + 1,
+        rejected=so_far.rejected + (patch is None),
+        seconds=so_far.seconds + time.perf_counter() - began,
+        options=report.options | so_far.options,
+    )
+    for place, fact in zip(batch, report.facts, strict=True):
+        observed.edits[place] = "rejected" if patch is None else fact.status
+    if patch is None:
+        return state
+    return replace(LocalSupplies(state.lm).after(state, report, patch), supplies=state.supplies)
+
+
+def _share_out(shared: Shared, spec: EvaluationSpec, owned: Sequence[Sequence[int]]) -> list[Shared]:
+    """Each shared question goes to one copy: one whose old or new answer it names, or else the next."""
+    named = {
+        tuple(words(answer)): copy
+        for copy, places in enumerate(owned)
+        for place in places
+        for answer in filter(None, (spec.facts[place].target, spec.facts[place].previous))
+    }
+    parts: list[list[Question]] = [[] for _ in owned]
+    for turn, question in enumerate(shared.questions):
+        said = tuple(words(question.prompt))
+        spans = (said[i : i + n] for n in range(_MOST_WORDS_IN_NAME, 0, -1) for i in range(len(said) - n + 1))
+        parts[next((named[span] for span in spans if span in named), turn % len(owned))].append(question)
+    return [Shared(part, shared.choices[copy :: len(owned)]) for copy, part in enumerate(parts)]

@@ -1,0 +1,188 @@
+"""An evaluation's request, and its report."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, TypeAdapter, ValidationInfo, field_validator, model_validator
+
+from factpatch.models.specs.base import Phrase, Spec, Text
+from factpatch.models.specs.edits import NO_GATES, AnyOptions, Checks
+from factpatch.models.specs.facts import Fact, Facts
+from factpatch.models.specs.options import OPTIONS, AutoOptions, Method, Seed
+
+Metric = Literal[
+    "generates",
+    "paraphrase_generates",
+    "ES",
+    "PS",
+    "NS",
+    "token_accuracy",
+    "paraphrase_token_accuracy",
+    "locality",
+    "portability",
+    "ori_acc",
+    "para_acc",
+    "src_acc",
+    "tgt_acc",
+    "bleu",
+    "rouge_1",
+    "rouge_2",
+    "rouge_l",
+    "similarity",
+    "paraphrase_bleu",
+    "paraphrase_rouge_1",
+    "paraphrase_rouge_2",
+    "paraphrase_rouge_l",
+    "paraphrase_similarity",
+    "factscore",
+    "loc_factscore",
+    "multiple_choice",
+    "fluency",
+    "perplexity",
+]
+QuestionKind = Literal["portability", "sub_question", "unrelated", "source", "target"]
+Mode = Literal["single", "batch", "sequence"]
+Unit = Literal["share", "cosine", "bits", "perplexity"]
+_FACTS = TypeAdapter[list[Fact]](Facts)
+
+
+class Question(Spec):
+    kind: QuestionKind = "unrelated"
+    """`portability` follows from the new fact, and a `sub_question` asks for a part of its passage.
+    `source` and `target` ask about the old and the new answer themselves, as in KEBench."""
+    prompt: Phrase
+    answers: Annotated[list[Phrase], Field(min_length=1)]
+    """The right answer, then other ways to give it."""
+
+
+class MultipleChoice(Spec):
+    question: Phrase
+    choices: Annotated[list[Phrase], Field(min_length=2, max_length=26)]
+    answer: Annotated[int, Field(ge=0)]
+    """The right choice, from 0."""
+
+    @model_validator(mode="after")
+    def _answer_is_a_choice(self) -> Self:
+        if self.answer >= len(self.choices):
+            raise ValueError(f"the answer is {self.answer}, but the choices are 0 to {len(self.choices) - 1}")
+        return self
+
+
+class Case(Fact):
+    """A fact, with all that it is scored by."""
+
+    aliases: list[Phrase] = Field(default_factory=list)
+    """Other ways to give the target."""
+    questions: list[Question] = Field(default_factory=list)
+    choices: list[MultipleChoice] = Field(default_factory=list)
+
+    def fact(self) -> Fact:
+        return Fact.model_construct(**{name: getattr(self, name) for name in Fact.model_fields})
+
+    def question(self) -> Question:
+        """The fact as something that a model should know already."""
+        return Question(prompt=self.prompt, answers=[self.target, *self.aliases])
+
+
+class EvaluationSpec(Spec):
+    facts: list[Case] = Field(default_factory=list)
+    method: Method | None = None
+    """An editor to try on scratch copies. With none, the revision is scored as it is."""
+    options: AnyOptions = Field(default={}, validate_default=True)
+    """The method's options."""
+    mode: Mode = "batch"
+    """`single`: a copy for each fact. `batch`: a copy for each batch. `sequence`: every batch in turn on
+    one copy, which is scored at the end."""
+    batch_size: Annotated[int, Field(ge=1)] | None = None
+    """Facts in one edit. By default all of them in `batch`, and one in `sequence`."""
+    checks: Checks = NO_GATES
+    """Gates for the tried edits. A rejected edit leaves its copy unchanged."""
+    system_prompt: Phrase | None = None
+    metrics: Annotated[list[Metric], Field(min_length=1)] | None = None
+    """By default, all that the data allows."""
+    corpus: Text | None = None
+    """The id of a text dataset for perplexity. By default, the gates' text."""
+    corpus_tokens: Annotated[int, Field(ge=16, le=10**7)] = 4096
+    """How much of the corpus to read."""
+    seed: Seed = 0
+    """For the texts that fluency samples."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _options_of_the_method(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.data.get("method") is None:
+            return AutoOptions()
+        return OPTIONS[info.data["method"]].model_validate(value)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _options_need_a_method(cls, data: Any) -> Any:
+        idle = isinstance(data, dict) and data.get("method") is None
+        if idle and data.get("options") not in (None, {}, AutoOptions(), AutoOptions().model_dump()):
+            raise ValueError("`options` belong to a `method`; give one, or leave them out")
+        return data
+
+    @model_validator(mode="after")
+    def _can_be_tried(self) -> Self:
+        if self.mode == "single" and self.batch_size not in (None, 1):
+            raise ValueError("the mode `single` edits one fact at a time; leave `batch_size` out")
+        if self.method is not None and self.facts and self.facts_in_an_edit > 1:
+            _FACTS.validate_python([case.fact() for case in self.facts])
+        return self
+
+    @property
+    def facts_in_an_edit(self) -> int:
+        return self.batch_size or (len(self.facts) if self.mode == "batch" else 1)
+
+
+class Estimate(Spec):
+    value: float
+    low: float | None
+    high: float | None
+    """The 95% confidence interval. Null where one observation allows none."""
+    interval: Literal["wilson", "t"]
+    n: int
+    """Independent observations: facts, shared questions, or windows of text."""
+
+
+class Score(Estimate):
+    name: Metric
+    definition: str
+    unit: Unit
+    """A share is from 0 to 1. Only perplexity is better when lower."""
+    before: Estimate | None = None
+    """Where a method is tried, the score without it."""
+
+
+class CaseReport(Spec):
+    ref: str | None
+    prompt: str
+    target: str
+    answer: str
+    """The greedy answer to the prompt."""
+    edit: Literal["held", "missed", "rejected"] | None = None
+    """Where a method is tried, how this fact's edit went when it was made."""
+    scores: dict[Metric, float]
+    before: dict[Metric, float] | None = None
+
+
+class Trial(Spec):
+    edits: int
+    rejected: int
+    seconds: float
+    """Spent on editing and verifying, without scoring."""
+    options: dict[str, dict[str, JsonValue]]
+    """The resolved options of each editor that ran."""
+
+
+class EvaluationReport(Spec):
+    scores: list[Score]
+    count: int
+    """The number of facts."""
+    facts: list[CaseReport]
+    trial: Trial | None
+    warnings: list[str]
+    seed: int
+    versions: dict[str, str]
+
+    def score(self, name: Metric) -> Score:
+        return {score.name: score for score in self.scores}[name]

@@ -1,0 +1,233 @@
+import csv
+import datetime
+import io
+import json
+import zipfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openpyxl import Workbook
+
+from factpatch.app.errors import Problem
+from factpatch.app.intake import limits
+from factpatch.app.intake.files import read_file
+from factpatch.app.schemas.datasets import FileOptions
+
+HEADER = ["ref", "prompt", "subject", "target"]
+ROWS = [
+    ["1", "Zürich, the city; it lies in", "Zürich", "Österreich"],
+    ["2", 'The "agent"\nhas the number', "", "007"],
+    ["3", "The set {1, 2} stands for", "", "1/2"],
+]
+FACTS = [{name: cell for name, cell in zip(HEADER, row, strict=True) if cell} for row in ROWS]
+TITLED = [["Corrections, May"], [], HEADER, ROWS[0], ["", "", "", ""], *ROWS[1:]]
+
+
+def table(rows=(HEADER, *ROWS), encoding="utf-8", **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue().encode(encoding)
+
+
+def workbook(rows=(HEADER, *ROWS), formats=(), **sheets):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell, form in dict(formats).items():
+        book.active[cell].number_format = form
+    for title, more in sheets.items():
+        page = book.create_sheet(title)
+        for row in more:
+            page.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def document(value):
+    return json.dumps(value, ensure_ascii=False).encode()
+
+
+def read(content, name="a.csv", **options):
+    return read_file(content, name, FileOptions(**options))
+
+
+def items(content, name="a.csv", **options):
+    contents = read(content, name, **options)
+    assert not contents.bad_rows
+    return [item.model_dump(exclude_defaults=True) for item in contents.items]
+
+
+def refusal(content, name="a.csv", **options):
+    with pytest.raises(Problem) as raised:
+        read(content, name, **options)
+    return raised.value.details
+
+
+SAVED = {
+    "plain.csv": table(),
+    "semicolons.csv": table(delimiter=";"),
+    "excel.csv": b"sep=|\r\n" + table(delimiter="|"),
+    "tabs.tsv": table(delimiter="\t", lineterminator="\n"),
+    "unicode.txt": table(encoding="utf-16", delimiter="\t"),
+    "marked.CSV": table(encoding="utf-8-sig"),
+    "windows.csv": table(encoding="cp1252"),
+    "mac.csv": table(lineterminator="\r"),
+    "titled.csv": table(TITLED),
+    "joined.csv": table([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+    "named.csv": table([["ID", " Question", "Subject (optional)", "New Answer"], *ROWS]),
+    "fenced.csv": b"```csv\n" + table() + b"```\n",
+    "book.xlsx": workbook(),
+    "titled.xlsx": workbook([["Notes"]], Facts=TITLED),
+    "list.json": document(FACTS),
+    "wide.json": json.dumps(FACTS, indent=2).encode("utf-16"),
+    "wrapped.json": document({"version": 1, "facts": FACTS}),
+    "by-id.json": document({fact["ref"]: {k: v for k, v in fact.items() if k != "ref"} for fact in FACTS}),
+    "columns.json": document({name: [row[i] for row in ROWS] for i, name in enumerate(HEADER)}),
+    "rows.json": document([HEADER, *ROWS]),
+    "upper.jsonl": b"\r\n\r\n".join(document({k.upper(): v for k, v in fact.items()}) for fact in FACTS),
+    "lines.json": b"\xef\xbb\xbf" + b"\n".join(map(document, FACTS)),
+    "unnamed": document(FACTS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_the_facts_are_the_same_however_the_file_was_saved(name):
+    assert items(SAVED[name], name) == FACTS
+
+
+_cells = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"), min_size=1, max_size=12)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(_cells.filter(lambda text: text == text.strip()), st.sampled_from(",;\t"))
+def test_any_target_stays_as_typed(target, separator):
+    content = table([["prompt", "target"], ["It is", target]], delimiter=separator)
+    assert items(content) == [{"prompt": "It is", "target": target}]
+
+
+def test_a_json_number_stays_as_written():
+    assert items(b'{"prompt": "It costs", "target": 1.50}', "a.json")[0]["target"] == "1.50"
+
+
+def test_a_tsv_without_quoting_keeps_its_quotes():
+    assert items(b'prompt\ttarget\n"Help" is by\tQueen', "a.tsv")[0]["prompt"] == '"Help" is by'
+
+
+@pytest.mark.parametrize(
+    ("value", "form", "shown"),
+    [
+        (7, "000", "007"),
+        (1889, "General", "1889"),
+        (0.1 + 0.2, "General", "0.3"),
+        (0.125, "0%", "13%"),
+        (-1234.5, '"$"#,##0.00', "-$1,234.50"),
+        (datetime.date(2024, 3, 5), "yyyy-mm-dd", "2024-03-05"),
+        (datetime.date(2024, 3, 5), "d\\ mmmm\\ yyyy", "5 March 2024"),
+    ],
+)
+def test_a_cell_is_read_as_it_is_shown(value, form, shown):
+    assert items(workbook([["prompt", "target"], ["It is", value]], {"B2": form}))[0]["target"] == shown
+
+
+def test_cells_that_excel_has_changed_are_bad_rows_only_in_columns_that_are_read():
+    day = datetime.date(2024, 1, 2)
+    rows = [["prompt", "target", "checked"], ["A", "a", day], ["B", day], ["C", "#N/A"], ["D", 10**17]]
+    contents = read(workbook(rows, {"B3": "d-mmm", "C2": "d-mmm"}))
+    assert [item.target for item in contents.items] == ["a"]
+    assert contents.reading.ignored == ["checked"]
+    for bad, (row, cause) in zip(
+        contents.bad_rows, [(3, "date"), (4, "#N/A"), (5, "15 digits")], strict=True
+    ):
+        assert (bad.row, cause in bad.message) == (row, True)
+
+
+def test_each_bad_row_has_its_number_and_its_cause():
+    lines = ["Title", "", "prompt,subject,target", "Good,,a", "Empty,,", "Malibu is in,Mali,b", "Twice,,x"]
+    lines += ["One, two,,c", "TWICE ,,y", "Good,,a", '"Open,,d', "Lost,,e"]
+    contents = read("\n".join(lines).encode())
+    causes = {
+        5: "target is empty",
+        6: "'Mali'",
+        7: "row 9",
+        8: "more cells",
+        9: "row 7",
+        11: "lines 11 to 12",
+    }
+    assert [bad.row for bad in contents.bad_rows] == list(causes)
+    assert all(causes[bad.row] in bad.message for bad in contents.bad_rows)
+    assert [item.prompt for item in contents.items] == ["Good", "Good"]
+    assert not contents.reading.usable
+    assert read("\n".join(lines).encode(), skip_bad_rows=True).reading.usable
+
+
+def test_a_fault_in_json_lines_spoils_only_its_line():
+    good = '{"prompt": "A", "target": "a"}'
+    lines = [good, "", '{"prompt": ', "3", good, '{"prompt": "B", "target": "b", "target": "c"}']
+    lines += ['{"prompt": "\\ud800", "target": "a"}', '{"prompt": "C", "target": ["a", "b"]}']
+    contents = read("\n".join(lines).encode(), "a.jsonl")
+    assert ([bad.row for bad in contents.bad_rows], len(contents.items)) == ([3, 4, 6, 7, 8], 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", b"", "empty"),
+        ("a.csv", b"prompt,target\n", "no rows"),
+        ("a.csv", b"The Louvre is in,Rome\n", "Add a header"),
+        ("a.csv", b"prompt,target,Target New\nA,b,c", "Both 'target' and 'Target New'"),
+        ("a.csv", b"prompt,target,target\nA,b,c", "could be the target"),
+        ("a.csv", b"prompt,target\nA,", "Row 2: the target is empty"),
+        ("a.csv", "prompt,target\nA,Москва".encode("cp1251"), "Line 2 is neither"),
+        ("a.csv", b"prompt,target\nA,b\x81", "Line 2 is neither"),
+        ("a.txt", "Bern".encode("utf-16-le"), "UTF-16"),
+        ("a.json", b'[\n{"prompt": "A", "target": "b"},\n]', "line 3"),
+        ("a.json", document({"train": FACTS, "test": FACTS}), "Both 'train' and 'test'"),
+        ("a.json", document({"prompt": ["A", "B"], "target": ["a"]}), "differ in length"),
+        ("a.json", b"[" * 100_000, "nested too deeply"),
+        ("a.xls", b"\xd0\xcf\x11\xe0...", "old or password-protected"),
+        ("a.xlsx", workbook()[:500], "damaged"),
+        ("a.xlsx", workbook(More=[HEADER, ROWS[0]]), "'Sheet', 'More'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_is_refused_with_the_cause(name, content, cause):
+    assert cause in refusal(content, name).detail
+
+
+def test_options_settle_what_a_file_leaves_open():
+    russian = "Вопрос;Ответ\nСтолица;Москва".encode("cp1251")
+    named = items(russian, encoding="cp1251", columns=["prompt=вопрос", "target=Ответ"])
+    assert named == [{"prompt": "Столица", "target": "Москва"}]
+    assert items(workbook(More=[HEADER, ROWS[0]]), sheet="more") == FACTS[:1]
+    assert "no column 'Ziel'" in refusal(table(), columns=["target=Ziel"]).detail
+    assert "cannot be read as 'rot13'" in refusal(table(), encoding="rot13").detail
+    assert "Zürich" in read(SAVED["windows.csv"]).reading.warnings[0]
+
+
+def test_lists_come_from_several_columns_or_from_one_cell():
+    rows = [
+        ["prompt", "target", "paraphrase 1", "Paraphrase 2", "neighbours"],
+        ["A", "a", "B | C", "D", "['E', 'F']"],
+    ]
+    [fact] = items(table(rows))
+    assert (fact["paraphrases"], fact["neighbors"]) == (["B", "C", "D"], ["E", "F"])
+
+
+def test_a_zip_bomb_is_refused_before_it_is_unpacked():
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", bytes(8 * 2**20))
+    assert refusal(file.getvalue(), "a.xlsx").status == 413
+
+
+@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_ROWS"])
+@pytest.mark.parametrize("name", ["plain.csv", "book.xlsx", "list.json", "upper.jsonl"])
+def test_a_file_past_a_limit_is_refused(monkeypatch, limit, name):
+    monkeypatch.setattr(limits, limit, 2)
+    assert refusal(SAVED[name], name).status == 413
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_corpus_reads_the_same_whatever_saved_it(line_end):
+    contents = read(f"Question{line_end}Zürich, Bern".encode("utf-8-sig"), "a.txt")
+    assert (contents.kind, contents.items) == ("text", ["Question\nZürich, Bern"])

@@ -1,0 +1,128 @@
+"""The commands, and so the client, against a real service in this process."""
+
+import json
+import sys
+import zipfile
+from types import SimpleNamespace
+
+import pytest
+from openpyxl import Workbook
+
+from factpatch.app import client
+from factpatch.app.cli import main
+from tests.service.api import EASY_FLAGS, UNGATED, fact
+from tests.service.live import working
+from tests.tiny import EASY_OPTIONS
+
+FRANCE = fact()["prompt"]
+
+
+@pytest.fixture(scope="module")
+def live(sqlite_site):
+    with working(sqlite_site):
+        yield sqlite_site
+
+
+@pytest.fixture
+def run(live, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("FACTPATCH_URL", str(live.api.base_url))
+    monkeypatch.setattr(client, "_POLL_SECONDS", 0.05)
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["factpatch", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        assert (ended.value.code or 0) == code, out + err
+        return SimpleNamespace(out=out, err=err, json=json.loads(out) if "--json" in arguments else None)
+
+    return command
+
+
+@pytest.fixture
+def name(run, checkpoints, tmp_path):
+    run("models", "add", tmp_path.name, checkpoints / "a/tiny")
+    return tmp_path.name
+
+
+def sheet(*rows):
+    book = Workbook()
+    for row in (["Corrections"], [], ["Ticket", "Question", "Subject", "Answer", "Old answer"], *rows):
+        book.active.append(row)
+    book.save("facts.xlsx")
+    return "facts.xlsx"
+
+
+def row(country, target, previous=None):
+    return [f"T-{country}", fact(country)["prompt"], country, target, previous]
+
+
+def test_editing_from_a_spreadsheet_is_one_command(run, name, tmp_path):
+    file = sheet(row("France", "Rome"), row("Peru", None), row("Spain", "Oslo"))
+    stopped = run("edit", name, file, *EASY_FLAGS, code=1)
+    assert "Row 5: the target is empty" in stopped.err and "--skip-bad-rows" in stopped.err
+    done = run("edit", name, file, "--skip-bad-rows", "-o", "out.csv", *EASY_FLAGS)
+    assert "Skipped row 5" in done.err and f"Applied as {name}@1." in done.out
+    assert all(word in done.out.splitlines()[1] for word in ("held", "T-France", "Paris", "Rome"))
+    assert "T-Spain" in (tmp_path / "out.csv").read_text()
+    assert [entry["ref"] for entry in run("facts", name, "oslo", "--json").json] == ["T-Spain"]
+    assert run("upload", file, "--json", code=1).json["bad_rows"] == [
+        {"row": 5, "message": "the target is empty"}
+    ]
+    assert "2 facts" in run("datasets").out
+
+
+def test_an_edit_with_misses_has_an_exit_code_of_its_own(run, name):
+    weak = ["--options", json.dumps(EASY_OPTIONS | {"clamp": 0.001}), "--checks", json.dumps(UNGATED)]
+    file = sheet(row("France", "Paris"), row("Spain", "Oslo"))
+    result = run("edit", name, "-f", file, "--method", "memit", *weak, "--json", code=4).json
+    assert [each["status"] for each in result["facts"]] == ["held", "missed"]
+
+
+def test_a_preview_is_committed_tagged_compared_exported_and_imported(run, name, checkpoints):
+    preview = run(
+        "edit", name, FRANCE, "Rome", "--subject", "France", "--dry-run", "--json", *EASY_FLAGS
+    ).json
+    assert run("ask", name, FRANCE, "--max-tokens", 1).out == " Paris\n"
+    run("commit", preview["id"])
+    run("tag", name, "live", 1, "--note", "Approved")
+    assert run("diff", name, 0, "live").out.splitlines()[1].split()[::6] == ["added", "Rome"]
+    assert f"{name}@1 @live {FRANCE} → Rome" in run("log", name).out
+    assert f"{name}@live still names revision 1" in run("rollback", name, 0).out
+    assert "Approved" in run("tag", name).out
+
+    run("export", f"{name}@live", "--format", "bundle", "-o", "patch.zip")
+    assert zipfile.ZipFile("patch.zip").testzip() is None
+    run("models", "add", f"{name}-2", checkpoints / "a/tiny")
+    assert run("import", f"{name}-2", "patch.zip", "--json").json["held"] == 1
+    assert run("ask", f"{name}-2", FRANCE, "--max-tokens", 1, "--json").json["choices"][0]["text"] == " Rome"
+    run("tag", name, "live", "--delete")
+    assert [move["revision"] for move in run("tag", name, "live", "--json").json] == [None, 1]
+
+
+def test_an_evaluation_gates_a_pipeline(run, name, tmp_path):
+    file = sheet(row("France", "Paris", "Rome"), row("Spain", "Oslo", "Madrid"))
+    done = run("evaluate", name, file, "--metrics", "es", "--require", "ES>=50%", "-o", "scores.json")
+    assert done.out.splitlines()[1].split() == ["ES", "50.0%", "9.5%", "to", "90.5%", "2"]
+    assert len(json.loads((tmp_path / "scores.json").read_text())["facts"]) == 2
+    missed = run(
+        "evaluate", name, file, "--metrics", "ES", "--require", "ES>=0.9", "--require", "NS>=0", code=7
+    )
+    assert "ES is 0.5" in missed.err and "NS was not measured" in missed.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        (["edit", "any", "absent.csv"], 2, "no file"),
+        (["edit", "any", "-f", "absent.csv"], 1, "Cannot use absent.csv"),
+        (["edit", "any", "-f", "a.csv", "-o", "a.csv"], 2, "is read"),
+        (["edit", "any", "A", "b", "-o", "a.pdf"], 2, ".csv"),
+        (["edit", "any", "A", "b", "--options", "[]"], 2, "JSON object"),
+        (["evaluate", "any", "--require", "ES=1"], 2, "ES>=0.9"),
+        (["audit", "any"], 2, "PROMPT"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work_starts(run, arguments, code, cause):
+    assert cause in " ".join(run(*arguments, code=code).err.replace("│", " ").split())

@@ -1,0 +1,185 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+import torch
+
+from factpatch.workers import batcher
+from tests.service.api import fact
+from tests.service.live import answering
+from tests.service.servers import until
+from tests.tiny import tiny_model
+
+# The package warns that OpenAI itself has given up plain completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+FRANCE, JAPAN = fact("France")["prompt"], fact("Japan")["prompt"]
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+@pytest.fixture(scope="module")
+def client(sqlite_site):
+    url, http = f"{sqlite_site.api.base_url}/v1", openai.DefaultHttpxClient(trust_env=False)
+    with (
+        answering(sqlite_site),
+        openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=http) as made,
+    ):
+        yield made
+
+
+@pytest.fixture(scope="module")
+def name(sqlite_site, checkpoints):
+    """A model that adds a BOS and has a chat template."""
+    return sqlite_site.register(checkpoints / "chat")
+
+
+def test_completions_have_choices_in_order_and_usage(client, name):
+    reply = client.completions.create(model=name, prompt=[FRANCE, JAPAN], max_tokens=1, n=2, suffix=None)
+    assert [(c.index, c.text) for c in reply.choices] == list(enumerate([" Paris"] * 2 + [" Tokyo"] * 2))
+    assert (reply.model, reply.usage.prompt_tokens, reply.usage.total_tokens) == (f"{name}@0", 12, 16)
+    assert client.models.retrieve(name).id == f"{name}@0"
+    assert name in [model.id for model in client.models.list()]
+
+
+def test_a_stream_adds_up_to_the_whole_reply(client, name):
+    asked = {
+        "model": name,
+        "prompt": [FRANCE, JAPAN],
+        "temperature": 2,
+        "seed": 5,
+        "logprobs": 2,
+        "echo": True,
+    }
+    whole = client.completions.create(**asked)
+    *chunks, last = client.completions.create(**asked, stream=True, stream_options={"include_usage": True})
+    assert (last.choices, last.usage, len({chunk.id for chunk in chunks})) == ([], whole.usage, 1)
+    for choice in whole.choices:
+        parts = [part for chunk in chunks for part in chunk.choices if part.index == choice.index]
+        assert "".join(part.text for part in parts) == choice.text
+        assert [token for part in parts for token in part.logprobs.tokens] == choice.logprobs.tokens
+        assert [part.finish_reason for part in parts] == [None] * (len(parts) - 1) + [choice.finish_reason]
+    assert whole.choices[0].text.startswith(FRANCE)
+    assert client.completions.create(**asked | {"seed": 6}).choices[0].text != whole.choices[0].text
+
+
+def test_chat_streams_and_scores_its_tokens(client, name):
+    asked = {"model": name, "max_completion_tokens": 4, "logprobs": True, "top_logprobs": 3}
+    [choice] = client.chat.completions.create(**asked, messages=QUESTION).choices
+    first = choice.logprobs.content[0]
+    assert (first.token.strip(), bytes(first.bytes).strip(), len(first.top_logprobs)) == (
+        "Paris",
+        b"Paris",
+        3,
+    )
+    assert first.logprob == first.top_logprobs[0].logprob
+    in_parts = [{"role": "user", "content": [{"type": "text", "text": QUESTION[0]["content"]}]}]
+    with client.chat.completions.stream(**asked, messages=in_parts) as stream:
+        list(stream)
+        [streamed] = stream.current_completion_snapshot.choices
+    assert (streamed.message.role, streamed.message.content) == ("assistant", choice.message.content)
+
+
+@torch.no_grad()
+def test_a_harness_gets_the_log_likelihoods_of_plain_transformers(client, name):
+    """As lm-evaluation-harness asks: token ids with `echo`, of which it sums all but the last."""
+    model, tokenizer = tiny_model("llama", chat=True)
+    rows = [tokenizer(f"{FRANCE} {city}", add_special_tokens=False).input_ids for city in ("Paris", "Zürich")]
+    rows.append((rows[0] * 50)[:256])
+    reply = client.completions.create(model=name, prompt=rows, max_tokens=1, logprobs=1, echo=True, seed=1234)
+    greedy = []
+    for row, choice in zip(rows, reply.choices, strict=True):
+        ids, scores = torch.tensor(row), choice.logprobs
+        expected = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
+        assert scores.token_logprobs[0] is scores.top_logprobs[0] is None
+        assert scores.token_logprobs[1:-1] == pytest.approx(expected.tolist(), abs=1e-4)
+        pairs = zip(scores.token_logprobs[5:-1], scores.top_logprobs[5:-1], strict=True)
+        greedy.append(all(own == max(top.values()) for own, top in pairs))
+    assert greedy == [True, False, False]
+    first = reply.choices[0]
+    assert [
+        first.text[at:].startswith(t)
+        for at, t in zip(first.logprobs.text_offset, first.logprobs.tokens, strict=True)
+    ] == [True] * 7
+
+
+def test_a_prompt_can_be_scored_without_generating(client, name):
+    [choice] = client.completions.create(
+        model=name, prompt=FRANCE, max_tokens=0, echo=True, logprobs=0
+    ).choices
+    assert (choice.text, len(choice.logprobs.tokens)) == (FRANCE, 6)
+
+
+def test_an_end_token_is_counted_and_scored_but_not_shown(client, name):
+    reply = client.completions.create(model=name, prompt=FRANCE, logit_bias={"0": 100}, logprobs=0)
+    [choice] = reply.choices
+    assert (choice.text, choice.finish_reason, choice.logprobs.tokens) == ("", "stop", ["<|endoftext|>"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"suffix": "x"}, "suffix"),
+        ({"best_of": 3}, "best_of"),
+        ({"temperature": 3}, "temperature"),
+        ({"prompt": [1, 10**6], "stream": True}, "no token 1000000"),
+        ({"logit_bias": {"999999": 1}}, "no token 999999"),
+        ({"prompt": [FRANCE] * 10, "logprobs": 1000, "max_tokens": 200}, "log-probabilities"),
+        ({"messages": QUESTION, "tools": []}, "tools"),
+        ({"messages": QUESTION, "response_format": {"type": "json_object"}}, "response_format"),
+    ],
+)
+def test_what_is_not_supported_is_refused(client, name, fields, named):
+    chat = "messages" in fields
+    with pytest.raises(openai.BadRequestError, match=named):
+        (client.chat if chat else client).completions.create(
+            model=name, **fields if chat else {"prompt": "The"} | fields
+        )
+
+
+def test_requests_that_wait_together_run_as_one_batch_and_a_bad_one_fails_alone(
+    sqlite_site, client, name, monkeypatch
+):
+    def ask(seed):
+        try:
+            prompt = [10**6] if seed == 0 else FRANCE
+            return (
+                client.completions.create(model=name, prompt=prompt, temperature=2, seed=seed).choices[0].text
+            )
+        except openai.BadRequestError:
+            return None
+
+    alone, submitted, batches = list(map(ask, range(6))), [], []
+    submit, finish = batcher.Batcher.submit, batcher.finish
+    monkeypatch.setattr(batcher.Batcher, "submit", lambda *args: submitted.append(submit(*args)))
+    monkeypatch.setattr(batcher, "finish", lambda lm, batch: batches.append(len(batch)) or finish(lm, batch))
+    with ThreadPoolExecutor(6) as pool:
+        with sqlite_site.serving(name):
+            together = pool.map(ask, range(6))
+            until(lambda: len(submitted) == 6)
+        assert list(together) == alone
+    assert (batches, alone[0]) == ([5], None)
+
+
+def test_generation_stops_when_the_client_hangs_up(client, name, monkeypatch):
+    heard, done, listen, finish = [], threading.Event(), batcher.Ticket._listen, batcher.finish
+
+    def wait_for_hang_up(ticket, continuation):
+        if heard:
+            until(lambda: ticket.closed)
+        heard.append(continuation)
+        return listen(ticket, continuation)
+
+    monkeypatch.setattr(batcher.Ticket, "_listen", wait_for_hang_up)
+    monkeypatch.setattr(batcher, "finish", lambda *args: finish(*args) or done.set())
+    with client.completions.create(model=name, prompt=FRANCE, max_tokens=200, stream=True) as stream:
+        next(stream)
+    assert done.wait(60) and len(heard) == 2
+
+
+def test_a_failure_in_the_middle_of_a_stream_is_an_error(client, name, monkeypatch):
+    listen = batcher.Ticket._listen
+    monkeypatch.setattr(
+        batcher.Ticket, "_listen", lambda ticket, c: listen(ticket, c) and 1 / (2 - len(c.tokens))
+    )
+    with pytest.raises(openai.APIError, match="The worker failed"):
+        list(client.completions.create(model=name, prompt=FRANCE, stream=True))
