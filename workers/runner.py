@@ -15,7 +15,17 @@ from factpatch.app.store.tables import JobRow
 from factpatch.models.lm.devices import is_device_fault
 from factpatch.workers.attempt import Attempt, Interrupted, Settlement
 from factpatch.workers.failures import explain
-from factpatch.workers.handlers import audit, build, edit, evaluate, export, import_bundle, register, revert
+from factpatch.workers.handlers import (
+    audit,
+    build,
+    edit,
+    evaluate,
+    export,
+    import_bundle,
+    register,
+    revert,
+    scan,
+)
 from factpatch.workers.supplies import Missing, Unfinished
 from factpatch.workers.worker import Worker
 
@@ -29,6 +39,7 @@ HANDLERS: dict[JobKind, Callable[[Attempt], None]] = {
     "export": export.run,
     "audit": audit.run,
     "evaluation": evaluate.run,
+    "scan": scan.run,
     "detector": build.run,
     "build": build.run,
     "hypernetwork": build.run,

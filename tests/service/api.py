@@ -61,7 +61,7 @@ class Api(httpx.Client):
         return ok(self.post_edit(model, *facts, **fields))
 
     def audit(self, model, *facts, headers=None, **fields):
-        body = {"model": model, "facts": facts or [query()], **fields}
+        body = {"model": model, "facts": facts or [query()]} | fields
         return ok(self.post("/audit", json=body, headers=headers))
 
     def rollback(self, model, to):

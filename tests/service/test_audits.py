@@ -1,27 +1,42 @@
 import re
 import subprocess
+from html.parser import HTMLParser
 
 import pytest
 
-from factpatch.models.audit import rehearsal
-from factpatch.models.audit.features import observe
 from tests.service.api import EASY_FLAGS, fact, ok, query, refused, result_of
 from tests.service.servers import FACTPATCH, process, until
 from tests.service.site import on_sqlite
 
+DETECTORS = ["deed", "trace", "weights"]
+MARKUP = "<img src=x onerror=alert(1)> </q>{{ 7*7 }} \u202e"
+LABELLED = {
+    label: [{"prompt": f"{number} You can visit {country}"} for number in range(24)]
+    for label, country in (("edited", "France"), ("unedited", "Japan"))
+}
+
+
+class Report(HTMLParser):
+    def __init__(self, reply):
+        super().__init__()
+        assert reply.status_code == 200, reply.text
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(reply.text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+    def is_self_contained(self):
+        fetching = {name for name, _ in self.attributes} & {"src", "href", "onerror"}
+        return not fetching and not self.tags & {"script", "img", "link"} and "url(" not in self.text
+
 
 def sources(verdict):
     return [item["source"] for item in verdict["evidence"]]
-
-
-@pytest.fixture(autouse=True)
-def _rehearsal_that_a_tiny_model_can_pass(monkeypatch):
-    """It knows no probe fact, so few rehearsed edits carry over to paraphrases. Here they all count."""
-
-    def every_paraphrase(lm, facts, progress):
-        return observe(lm, [text for each in facts for text in each.paraphrases], progress)
-
-    monkeypatch.setattr(rehearsal, "retrieved", every_paraphrase)
 
 
 @pytest.fixture
@@ -30,6 +45,7 @@ def edited(site, model):
     return model
 
 
+@on_sqlite
 def test_an_audit_shows_the_ledger_and_the_detector_apart_and_is_stored(site, api, edited):
     job = site.finish(api.audit(edited, query("France"), query("Japan")))
     result = result_of(job)
@@ -37,10 +53,10 @@ def test_an_audit_shows_the_ledger_and_the_detector_apart_and_is_stored(site, ap
     assert (result["revision"], result["reference"]) == (1, f"{edited}@0")
     assert (changed["verdict"], sources(changed), sources(untouched)) == (
         "edited",
-        ["ledger", "deed"],
-        ["deed"],
+        ["ledger", *DETECTORS],
+        DETECTORS,
     )
-    assert changed["answer"].startswith(" Rome")
+    assert (changed["answer"][:5], changed["reference_answer"][:6]) == (" Rome", " Paris")
     assert changed["evidence"][0]["edit"] == api.items("/edits", model=edited)[0]["id"]
     assert api.items("/audits", model=edited) == [ok(api.get(f"/audits/{job['id']}"))] == [job]
 
@@ -51,7 +67,8 @@ def test_without_the_ledger_the_verdict_is_the_detectors(site, api, edited):
         result_of(site.finish(api.audit(edited, use_ledger=use)))["facts"][0] for use in (True, False)
     )
     assert blind["evidence"] == seeing["evidence"][1:]
-    assert blind["verdict"] == blind["evidence"][0]["verdict"]
+    assert (blind["verdict"] == "edited") == (blind["p_value"] <= 0.01)
+    assert (blind["p_value"], blind["score"]) == (seeing["p_value"], seeing["score"])
 
 
 @on_sqlite
@@ -61,8 +78,8 @@ def test_an_audit_keeps_to_the_revision_that_it_was_asked_about(site, api, edite
     late = api.audit(edited)
     site.work()
     assert [sources(result_of(api.job(job))["facts"][0]) for job in (early, late)] == [
-        ["ledger", "deed"],
-        ["deed"],
+        ["ledger", *DETECTORS],
+        DETECTORS,
     ]
 
 
@@ -108,6 +125,83 @@ def test_a_rate_that_the_controls_cannot_support_is_refused_with_the_limit(api, 
     assert refused(reply, 422)["errors"][0]["limit"] == 0.001
 
 
+def test_a_detector_learns_from_labelled_facts_and_applies_to_the_same_architecture(
+    site, api, edited, checkpoints
+):
+    content = "prompt\n" + "\n".join(each["prompt"] for each in LABELLED["unedited"])
+    dataset = ok(api.post("/datasets", files={"file": ("prompts.csv", content)}))["id"]
+    body = {"model": edited, "edited": LABELLED["edited"], "unedited_dataset": dataset, "top_k": 10}
+    training = ok(api.post("/detectors", json=body))
+    waiting = api.audit(edited, facts=None, dataset=dataset, detector_id=training["id"], reference="none")
+    assert len(result_of(site.finish(waiting))["facts"]) == 24
+    [stored] = api.items("/detectors", model=edited)
+    assert (stored["lane"], stored["result"]["summary"]["top_k"]) == ("batch", 10)
+    assert "edited" not in stored["request"]
+
+    twin, other = (
+        site.finish(api.audit(site.register(checkpoints / folder), detector_id=stored["id"]))
+        for folder in ("b/tiny", "chat")
+    )
+    assert result_of(twin)["rehearsed"] == []
+    assert "llama" in other["error"]["detail"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("path", "fields", "cause"),
+    [
+        ("/detectors", {"edited": LABELLED["edited"]}, "`unedited`"),
+        ("/detectors", LABELLED | {"edited": [query()]}, "at least 20"),
+        ("/detectors", LABELLED | {"edited": LABELLED["unedited"]}, "both edited and unedited"),
+        ("/detectors", LABELLED | {"editors": ["rome"]}, "not both"),
+        ("/audit", {"facts": [query()], "detector": "weights"}, "`reference`"),
+        ("/audit", {"facts": [query()], "detector_id": "absent"}, "no detector 'absent'"),
+        ("/scans", {}, "`reference`"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_it_is_queued(api, model, path, fields, cause):
+    reply = api.post(path, json={"model": model} | fields)
+    assert (reply.is_client_error, cause in reply.json()["detail"]) == (True, True)
+    assert api.items("/jobs", model=model, status="queued") == []
+
+
+@on_sqlite
+def test_an_audits_report_stands_alone_and_shows_text_as_text(site, api, edited):
+    job = api.audit(edited, query(), {"prompt": f"{MARKUP} Peru", "ref": MARKUP})
+    assert refused(api.get(f"/audits/{job['id']}/report"), 409)["code"] == "no-result"
+    result = result_of(site.finish(job))
+    report = Report(api.get(f"/audits/{job['id']}/report"))
+    assert report.is_self_contained()
+    assert ("class", "peak") in report.attributes
+    expected = [
+        MARKUP.replace("\u202e", "\\u202e"),
+        "The model's own log shows that this fact was edited.",
+        f"torch {result['versions']['torch']}",
+        ok(api.get(f"/models/{edited}"))["checkpoint"]["digests"]["weights"],
+        *(revision["digest"] for revision in api.items(f"/models/{edited}/revisions")),
+    ]
+    assert [part for part in expected if part not in report.text] == []
+
+
+@on_sqlite
+def test_a_scan_ranks_and_pages_its_candidates_and_reports_them(site, api, edited):
+    subjects = [MARKUP, *(f"Item {number}" for number in range(110)), "France"]
+    body = {"model": edited, "subjects": subjects, "prompts": ["The capital of {} is"], "explain": 2}
+    job = site.finish(ok(api.post("/scans", json=body)))
+    result = result_of(job)
+    assert (result["verdict"], result["reference"], len(result["candidates"])) == (
+        "edited",
+        f"{edited}@0",
+        100,
+    )
+    assert api.items("/scans", model=edited) == [ok(api.get(f"/scans/{job['id']}"))] == [job]
+    ranked = [candidate["subject"] for candidate in api.items(f"/scans/{job['id']}/candidates")]
+    assert (ranked[0], sorted(ranked)) == ("France", sorted(subjects))
+    report = Report(api.get(f"/scans/{job['id']}/report"))
+    assert report.is_self_contained()
+    assert all(part in report.text for part in (result["summary"], "<img src=x", "Item 109", "Rome", "Paris"))
+
+
 @on_sqlite
 def test_the_calibration_that_a_detector_needed_is_shown_with_the_model(site, api, model):
     result_of(site.finish(api.audit(model)))
@@ -120,9 +214,9 @@ def test_the_audit_command_shows_the_verdict_and_its_evidence(site, api, edited)
     with process(command, stdout=subprocess.PIPE) as audit:
         until(lambda: api.items("/audits", model=edited))
         site.work()
-        _, ledger, detector = audit.communicate()[0].splitlines()
-    assert "“The capital of France is” → “Rome” (same subject" in ledger
-    assert "deed:" in detector
+        shown = audit.communicate()[0]
+    assert "“The capital of France is” → “Rome” (same subject" in shown
+    assert all(f"{detector}:" in shown for detector in DETECTORS)
 
 
 @on_sqlite

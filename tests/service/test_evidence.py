@@ -6,7 +6,7 @@ from factpatch.app.schemas.models import LedgerEntry
 from factpatch.models.specs.audits import Evidence, Finding
 from factpatch.workers.evidence import Ledger
 
-SCORES = {"verdict": "inconclusive", "p_value": 0.4, "recall": 0.3}
+SCORES = {"verdict": "inconclusive", "score": 0.1, "p_value": 0.4, "recall": 0.3}
 
 
 def entry(prompt, subject, target):
@@ -38,9 +38,11 @@ LEDGER = Ledger(
     ],
 )
 def test_the_prompt_decides_and_so_does_the_subject_with_the_written_answer(prompt, answer, cited, verdict):
-    detected = Evidence(source="deed", score=0.1, **SCORES)
+    detected = Evidence(source="deed", **SCORES)
     judged = LEDGER.judge(
-        Finding(prompt=prompt, subject=None, ref=None, answer=answer, evidence=[detected], **SCORES)
+        Finding(
+            prompt=prompt, subject=None, ref=None, answer=answer, q_value=0.4, evidence=[detected], **SCORES
+        )
     )
     *from_ledger, from_detector = judged.evidence
     assert [(item.match, item.decisive) for item in from_ledger] == cited
