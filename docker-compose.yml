@@ -1,5 +1,5 @@
 # POSTGRES_PASSWORD=... docker compose up --build
-# There are no API keys, so the gateway is published on this machine's loopback only.
+# The gateway is open until the first API key is made, so it is published on this machine's loopback only.
 
 x-settings: &settings
   FACTPATCH_DATABASE_URL: postgresql://factpatch@postgres:5432/factpatch
@@ -7,6 +7,10 @@ x-settings: &settings
   FACTPATCH_REDIS_URL: redis://redis:6379/0
   FACTPATCH_ARTIFACTS_URL: /data/artifacts
   FACTPATCH_MODEL_ROOTS: /checkpoints
+  # Passed on if they are set.
+  FACTPATCH_ENDPOINTS:
+  FACTPATCH_EMBEDDING_MODEL:
+  FACTPATCH_LOG_FORMAT:
 
 x-factpatch: &factpatch
   build: .

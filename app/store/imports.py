@@ -20,8 +20,8 @@ from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST, ExportedFact
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import OPTIONS
 
-# Weights hardly compress, and text about tenfold.
-_MOST_INFLATION = 100
+# A bundle that was zipped again is larger unpacked: its weights hardly, but its text by much.
+_ROOM_FOR_TEXT = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def read(file: IO[bytes]) -> Bundle:
         with ZipFile(file) as archive:
             if missing := [name for name in (MANIFEST, BUNDLED_PATCH) if name not in archive.namelist()]:
                 raise _bad(f"it has no {missing[0]}")
-            if sum(each.file_size for each in archive.infolist()) > _MOST_INFLATION * file.seek(0, 2):
+            if sum(each.file_size for each in archive.infolist()) > 2 * file.seek(0, 2) + _ROOM_FOR_TEXT:
                 raise _bad("it unpacks to far more than its size")
             bundle = Bundle(Manifest.model_validate_json(archive.read(MANIFEST)), archive.read(BUNDLED_PATCH))
         for fact in bundle.facts:

@@ -36,6 +36,8 @@ def delete(session: Session, model: ModelRow, name: str) -> TagMoveRow:
 
 def left_behind(session: Session, model: ModelRow, head: int) -> list[Tag]:
     """The tags whose weights hold something that the head's do not lie on."""
+    if not model.tags:
+        return []
     beneath = {revision.origin for revision in lineage.descend(session, model.name, head)}
     return [tag for tag in of(model) if lineage.row(session, model.name, tag.revision).origin not in beneath]
 

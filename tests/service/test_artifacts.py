@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,10 +12,10 @@ from typer.testing import CliRunner
 
 from factpatch.app.cli import cli
 from factpatch.app.store import garbage, lineage, verification
-from factpatch.app.store.blobs import Damaged
 from factpatch.app.store.tables import RevisionRow
 from factpatch.workers import history
 from tests.service.api import fact, ok, refused, result_of
+from tests.service.live import answering
 from tests.service.site import open_site
 
 
@@ -84,8 +85,11 @@ def test_one_flipped_byte_is_found_and_the_revision_is_not_served(site, long):
     with flipped(site, weights(site, long, 4).patches[-1]):
         done = verify(site)
         assert (done.exit_code, f"is damaged. It is the patch of {long}@4." in done.output) == (1, True)
-        with pytest.raises(Damaged):
-            served(site, f"{long}@4")
+        with answering(replace(site, worker=site.new_worker())):
+            reply = site.api.post("/v1/completions", json={"model": f"{long}@4", "prompt": "The"})
+            assert (reply.status_code, reply.json()["error"]["code"]) == (500, "artifact-damaged")
+            ok(site.api.put(f"/models/{long}/tags/live", json={"revision": 3}))
+            assert site.api.ask(f"{long}@live", "Japan").startswith(" Oslo")
 
 
 @pytest.mark.parametrize(

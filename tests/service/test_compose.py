@@ -57,7 +57,7 @@ class Deployment:
             return re.sub("|".join(map(re.escape, self._local)), lambda found: self._local[found[0]], text)
 
         service = SERVICES[name]
-        environment = {key: localise(value) for key, value in service["environment"].items()}
+        environment = {key: localise(value) for key, value in service["environment"].items() if value}
         own = {"FACTPATCH_DATA_DIR": str(self._folder / name), "FACTPATCH_LEASE_SECONDS": "6"}
         return [localise(argument) for argument in service["command"]], environment | own
 

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,10 @@ def site(sqlite_site):
 @pytest.fixture(scope="module")
 def edited(site, checkpoints):
     """A GPT-2 and a Llama, whose two layers have different ranks."""
-    models = {site.register(folder): folder for folder in (checkpoints / "a/tiny", checkpoints / "chat")}
+    llama = shutil.copytree(checkpoints / "chat", checkpoints / "sloppy")
+    # transformers saves such settings only if nothing has touched them since they were loaded.
+    (llama / "generation_config.json").write_text('{"eos_token_id": [0, 3], "temperature": 0.6}')
+    models = {site.register(folder): folder for folder in (checkpoints / "a/tiny", llama)}
     for name in models:
         site.edit(name, fact("France", "Rome", ref="a"), note=NOTE, checks=UNGATED)
         site.edit(name, fact("Peru", "Oslo"), options=EASY_OPTIONS | {"layers": [1]}, checks=UNGATED)
@@ -80,6 +84,13 @@ def test_an_export_gives_the_served_logits_in_a_new_process(site, edited, tmp_pa
         logits = torch.load(tmp_path / name / "logits.pt")
         assert (logits - served_logits(site, name)).abs().max() < TOLERANCE
         assert (logits - served_logits(site, f"{name}@1")).abs().max() > 100 * TOLERANCE
+
+
+def test_a_checkpoint_differs_from_its_revision_in_nothing(site, api, edited, checkpoints):
+    name = list(edited)[1]
+    ZipFile(io.BytesIO(export(site, name, "checkpoint"))).extractall(checkpoints / name)
+    body = {"model": site.register(checkpoints / name), "reference": name}
+    assert result_of(site.finish(ok(api.post("/scans", json=body))))["findings"] == []
 
 
 def test_the_model_card_lists_the_edits_as_text(bundle):

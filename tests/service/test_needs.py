@@ -49,7 +49,7 @@ def test_cancelling_spares_the_needed_job_until_nobody_waits(api, waiting):
 
 
 def test_jobs_fail_with_the_cause_when_the_needed_job_fails(site, api, waiting, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise Refusal("too-little-text", "There is too little text.")
 
     monkeypatch.setattr(build_handler, "build", refuse)

@@ -1,6 +1,7 @@
 """Bad requests get an error that names the cause, and make no job."""
 
 import json
+import re
 
 import pytest
 
@@ -135,5 +136,5 @@ def test_openapi_declares_errors_and_its_examples_are_accepted(api):
             assert "4XX" in operation["responses"]
             if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
                 schema = document["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]
-                reply = api.request(method, path.replace("{name}", "absent"), json=schema["examples"][0])
-                assert reply.status_code in (202, 404, 409), reply.text
+                reply = api.request(method, re.sub("{.*?}", "absent", path), json=schema["examples"][0])
+                assert reply.status_code in (202, 401, 404, 409), reply.text
