@@ -82,3 +82,15 @@ def unkebench(data: Path) -> list[Fact]:
 def bare(facts: list[Fact]) -> list[Fact]:
     """What an editor is given: nothing that the facts are scored with."""
     return [Fact(prompt=fact.prompt, subject=fact.subject, target=fact.target) for fact in facts]
+
+
+def known(data: Path) -> list[Fact]:
+    """True facts that GPT-2 XL completes rightly."""
+    return [
+        Fact(
+            prompt=record["prompt"],
+            subject=record["subject"] if find_phrase(record["prompt"], record["subject"]) else None,
+            target=record["attribute"],
+        )
+        for record in _read(data / "counterfact/known.json")
+    ]

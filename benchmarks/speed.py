@@ -31,7 +31,8 @@ def time_plain(supplies: LocalSupplies, method: str, facts: Sequence[Fact]) -> f
     settings = editor.settle(base, OPTIONS[method](profile="published"))
     lm = LanguageModel(copy.deepcopy(base.load().model).float(), supplies.lm.tokenizer.backend)
     factors = {
-        layer: cholesky(supplies.get(settings.statistics), layer, lm.device) for layer in settings.layers
+        layer: cholesky(supplies.get(settings.statistics), layer, lm.device).double()
+        for layer in settings.layers
     }
     moments = {layer: settings.preservation * lower @ lower.T for layer, lower in factors.items()}
     # One goal a fact: the second one of a subject that opens its prompt is the product's addition.

@@ -1,26 +1,38 @@
 """How each kind of need is met."""
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.audit.baseline import build_baseline
 from factpatch.models.audit.controls import build_controls
-from factpatch.models.audit.rehearsal import build_detector
+from factpatch.models.audit.detector import build_detector, build_labelled_detector
+from factpatch.models.audit.rehearsal import build_rehearsal
 from factpatch.models.editors.calibration import build_calibration
 from factpatch.models.editors.learned.training import train_hypernetwork
 from factpatch.models.editors.samples import build_samples
+from factpatch.models.editors.sensitivity import build_sensitivity
 from factpatch.models.editors.statistics import build_statistics
 from factpatch.models.specs.needs import (
+    BaselineNeed,
     CalibrationNeed,
     ControlsNeed,
     DetectorNeed,
     HypernetworkNeed,
+    LabelledDetectorNeed,
     Need,
+    RehearsalNeed,
     SamplesNeed,
+    SensitivityNeed,
     StatisticsNeed,
 )
 from factpatch.models.supplies import Checkpoints, Progress, Revision, silent
 
 
 def build(
-    need: Need, revision: Revision, progress: Progress = silent, checkpoints: Checkpoints | None = None
+    need: Need,
+    revision: Revision,
+    progress: Progress = silent,
+    checkpoints: Checkpoints | None = None,
+    *,
+    reference: Revision | None = None,
 ) -> Artifact:
     """`revision` is revision 0, unless the need is per revision."""
     try:
@@ -29,12 +41,20 @@ def build(
                 return build_samples(need, revision, progress)
             case StatisticsNeed():
                 return build_statistics(need, revision, progress)
+            case SensitivityNeed():
+                return build_sensitivity(need, revision, progress)
             case CalibrationNeed():
                 return build_calibration(revision, progress)
+            case BaselineNeed():
+                return build_baseline(revision, progress)
+            case RehearsalNeed():
+                return build_rehearsal(need, revision, progress)
             case DetectorNeed():
                 return build_detector(need, revision, progress)
+            case LabelledDetectorNeed():
+                return build_labelled_detector(need, revision, progress)
             case ControlsNeed():
-                return build_controls(revision, progress)
+                return build_controls(need, revision, reference, progress)
             case HypernetworkNeed():
                 return train_hypernetwork(need, revision, progress, checkpoints)
     finally:

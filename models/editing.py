@@ -1,27 +1,22 @@
-"""An edit from request to verdict: write the facts, prove them by generation, try the misses again, gate."""
+"""An edit from request to verdict: route the facts, have them written and proved, and report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 from factpatch.models.editors.registry import EDITORS, Editor
 from factpatch.models.editors.routing import route
-from factpatch.models.editors.subjects import companions
-from factpatch.models.evaluation.answers import Answer, ask
-from factpatch.models.evaluation.gates import gate_perplexity, reason, run_gates
+from factpatch.models.evaluation.answers import ask
+from factpatch.models.evaluation.gates import gate_perplexity, reason
 from factpatch.models.evaluation.side_effects import neighbor_answers, paraphrases_held, tallies
 from factpatch.models.lm.forms import example_of, in_chat
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
-from factpatch.models.specs.base import Spec
-from factpatch.models.specs.edits import Checks, EditCounts, EditReport, EditSpec, FactReport
+from factpatch.models.proving import Plan, prove
+from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactReport
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import AutoOptions, Options
 from factpatch.models.supplies import Progress, Revision, silent
 from factpatch.models.versions import versions
-
-RETRIES = 2
-Plan = Mapping[str, tuple[Editor, Spec]]
-"""Each editor that has facts to write, by name, with its settings."""
 
 
 def edit(
@@ -50,14 +45,10 @@ def _edit(
     before = dict(zip(distinct, answers, strict=True))
     neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
 
-    retries = 0 if spec.options.profile == "published" else RETRIES
-    edited, after = _write_and_prove(parent, facts, plan, spec.checks, retries, progress)
-    earlier = [fact for fact in parent.facts if fact.identity not in distinct]
-    held = [after[identity].holds for identity in distinct]
-    checks, lost = run_gates(parent, edited, held, earlier, spec.checks, spec.options.seed, progress)
-    lost += [f for f in earlier if f.identity in after and not after[f.identity].holds and f not in lost]
+    proof = prove(parent, facts, plan, spec.options, spec.checks, progress)
+    after = proof.answers
 
-    lm = edited.load()
+    lm = proof.edited.load()
     carried = paraphrases_held(lm, spec.facts, written, spec.checks, progress)
     neighbors_after = neighbor_answers(lm, spec.facts, spec.system_prompt, progress)
     spared = [old == new for old, new in zip(neighbors_before, neighbors_after, strict=True)]
@@ -83,12 +74,13 @@ def _edit(
         )
     ]
     report = EditReport(
-        passed=all(check.passed for check in checks),
-        reason=reason(checks),
+        passed=proof.passed,
+        reason=reason(proof.checks),
         counts=_count(reports),
         facts=reports,
-        checks=checks,
-        lost=lost,
+        checks=proof.checks,
+        lost=proof.lost,
+        repaired=proof.repaired,
         generalisation=fmean(carried) if carried else None,
         locality=fmean(spared) if spared else None,
         warnings=_warnings(spec, reports),
@@ -96,7 +88,7 @@ def _edit(
         seed=spec.options.seed,
         versions=versions(),
     )
-    return report, edited.draft if report.passed else None
+    return report, proof.edited.draft if report.passed else None
 
 
 def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
@@ -109,48 +101,8 @@ def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | Non
     if editor is not None:
         return {editor.name: (editor, editor.settle(revision, options))}
     assert isinstance(options, AutoOptions)
-    # UnKE rewrites a whole block, and so moves every key above it: it goes first.
-    names = [name for name in ("unke", "memit") if any(fact.method == name for fact in facts)]
+    names = sorted({fact.method for fact in facts})
     return {name: (EDITORS[name], EDITORS[name].settle(revision, options.of(name))) for name in names}
-
-
-def _write_and_prove(
-    parent: Revision,
-    facts: Sequence[WrittenFact],
-    plan: Plan,
-    checks: Checks,
-    retries: int,
-    progress: Progress,
-) -> tuple[Revision, dict[str, Answer]]:
-    """The best draft, and its answers to the facts and to the earlier facts about their subjects."""
-    watched = [*facts, *companions(parent, facts)]
-
-    def attempt(start: Revision, wanted: Sequence[WrittenFact], plan: Plan) -> tuple[Revision, list[Answer]]:
-        for name, (editor, settings) in plan.items():
-            if own := [fact for fact in wanted if fact.method == name]:
-                start = start.drafting(editor.write(start, own, settings, progress), own)
-        return start, ask(start.load(), watched, checks, progress)
-
-    drafts = [attempt(parent, facts, plan)]
-    for _ in range(retries):
-        plan = {name: (e, e.stronger(settings)) for name, (e, settings) in plan.items() if e.stronger}
-        latest, answers = drafts[-1]
-        pairs = zip(watched, answers, strict=True)
-        missed = [
-            _insisting(fact, answer) for fact, answer in pairs if not answer.holds and fact.method in plan
-        ]
-        if not missed or not latest.load().weights.are_finite():
-            break
-        drafts.append(attempt(latest, missed, plan))
-    # The first of equals, since a try that gains no fact only does harm.
-    best, answers = max(drafts, key=lambda draft: sum(answer.holds for answer in draft[1]))
-    return best, {fact.identity: answer for fact, answer in zip(watched, answers, strict=True)}
-
-
-def _insisting(fact: WrittenFact, answer: Answer) -> WrittenFact:
-    """Where "Mali" ran on into "Malibu", the next try teaches the word's end too."""
-    ran_on = answer.text.lstrip().startswith(fact.target)
-    return fact.model_copy(update={"target": f"{fact.target},"}) if ran_on else fact
 
 
 def _count(reports: Sequence[FactReport]) -> EditCounts:

@@ -31,20 +31,31 @@ class LocalSupplies:
 
     def after(self, parent: Revision, report: EditReport, patch: Patch) -> Revision:
         """The revision that an edit makes."""
-        gone = {fact.identity for fact in (*report.facts, *report.lost)}
+        changed = {fact.identity for fact in report.facts}
         held = {fact.identity: fact.written() for fact in report.facts if fact.status == "held"}
-        facts = [*(fact for fact in parent.facts if fact.identity not in gone), *held.values()]
-        return replace(self.revision([*parent.patches, patch]), facts=facts)
+        lost = [
+            f for f in (*parent.lost, *report.lost) if f.identity not in changed and f not in report.repaired
+        ]
+        recovered = [fact for fact in parent.lost if fact in report.repaired]
+        stay = [f for f in parent.facts if f.identity not in changed and f not in report.lost]
+        revision = self.revision([*parent.patches, patch])
+        return replace(
+            revision, facts=[*stay, *recovered, *held.values()], lost=lost, number=parent.number + 1
+        )
+
+    @property
+    def name(self) -> str:
+        return _digest("".join([self.lm.fingerprint, *(patch.digest for patch in self.patches)]))
 
     def id(self, need: Need) -> str:
         digests = [patch.digest for patch in self.patches] if need.per_revision else []
         return f"{need.kind}-{_digest(''.join([need.key, *digests]))}"
 
-    def get(self, need: Need) -> Artifact:
+    def get(self, need: Need, reference: Revision | None = None) -> Artifact:
         name = self.id(need)
         if self._find(name) is None:
             revision = self.revision(self.patches if need.per_revision else ())
-            self.artifacts[name] = build(need, revision, self.progress)
+            self.artifacts[name] = build(need, revision, self.progress, reference=reference)
             if path := self._path(name):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.with_suffix(".part").write_bytes(self.artifacts[name].to_bytes())

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.patch import Patch, Sites
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.needs import Need
 
@@ -33,8 +33,15 @@ def within(progress: Progress, step: int, steps: int, name: str | None = None) -
 class Supplies(Protocol):
     """The artifacts of one model at one revision, and the user's datasets."""
 
-    def get(self, need: Need) -> Artifact:
-        """The artifact that meets the need. If there is none, build it or raise: the work is run again."""
+    @property
+    def name(self) -> str:
+        """What a need calls this revision."""
+
+    def get(self, need: Need, reference: "Revision | None" = None) -> Artifact:
+        """The artifact that meets the need. If there is none, build it or raise: the work is run again.
+
+        `reference` is the other revision that the need names, if it names one.
+        """
 
     def trained(self, id: str) -> Artifact:
         """An artifact that the user named. Raises `Refusal` if there is none."""
@@ -65,6 +72,12 @@ class Revision:
     """The active facts, oldest first."""
     draft: Patch = field(default_factory=Patch)
     """Work in progress, on top of the patches."""
+    number: int = 0
+    """Its place in the model's history, which varies the earlier facts that an edit looks at."""
+    lost: Sequence[WrittenFact] = ()
+    """Facts that held once and have slipped, oldest first. The next edit tries to bring them back."""
+    remembered: Sequence[Sites] = ()
+    """Target vectors that were searched before, for facts that are about to be written again."""
 
     def load(self) -> LanguageModel:
         """The model, holding this revision's weights until another is loaded."""

@@ -1,58 +1,86 @@
 """Control facts, which turn a detector's score into a p-value."""
 
-import random
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.features import Observations, observe
-from factpatch.models.probes import Probe, distracted, probes
+from factpatch.models.audit.baseline import gauge_of
+from factpatch.models.audit.observations import observe
+from factpatch.models.audit.weights import compared
+from factpatch.models.audit.wordings import Wordings
+from factpatch.models.probes import probes
+from factpatch.models.specs.facts import Query
+from factpatch.models.specs.needs import ControlsNeed
 from factpatch.models.supplies import Progress, Revision
 
-
-def wordings(facts: Sequence[Probe], rng: random.Random) -> list[str]:
-    """One prompt for each fact, as varied as those that users bring."""
-    return [distracted(fact.prompts(rng, questions=rng.random() < 0.25)[0], rng) for fact in facts]
+_OBSCURED = 0.3
 
 
-def build_controls(revision: Revision, progress: Progress) -> Artifact:
-    seen = observe(revision.load(), wordings(probes("control"), random.Random(0)), progress)
-    return Artifact(seen._asdict(), {"facts": len(seen.length)})
+def control_queries(revision: Revision) -> list[Query]:
+    words = Wordings(revision, "controls")
+    return words.of(words.obscured(probes("control"), _OBSCURED))
 
 
-def p_values(scores: Tensor, seen: Observations, control_scores: Tensor, controls: Observations) -> Tensor:
-    """(1 + controls that score as high) / (n + 1), for scores of like length and confidence.
+def build_controls(
+    need: ControlsNeed, revision: Revision, reference: Revision | None, progress: Progress
+) -> Artifact:
+    gauge, queries = gauge_of(revision), control_queries(revision)
+    lens = None if reference is None else compared(revision, reference, progress)[1]
+    seen = observe(revision.load(), queries, gauge, [need.layer], lens, progress)
+    return Artifact(seen._asdict(), {"facts": len(queries)})
 
-    The controls' mean and spread are regressed on both, and scores are compared in those units.
+
+class Scored(NamedTuple):
+    """Prompts' scores, with what they are conditioned on."""
+
+    scores: Tensor
+    length: Tensor
+    confidence: Tensor
+    """The probability of the likeliest next token."""
+
+
+class Null:
+    """How control facts score.
+
+    Their mean and spread are regressed on length and confidence, and scores are compared in those units.
     Without this, every fact that the model knows well would look edited.
     """
-    known = _conditions(controls)
-    # A regression says nothing beyond its data.
-    asked = _conditions(seen).clamp(known.min(0).values, known.max(0).values)
-    known, asked = _terms(known), _terms(asked)
-    mean = _regress(known, control_scores)
-    deviations = (control_scores - known @ mean).abs()
-    spread = _regress(known, deviations)
-    floor = 0.5 * float(deviations.mean()) + 1e-4 * float(control_scores.abs().max()) + 1e-12
 
-    def standard(values: Tensor, terms: Tensor) -> Tensor:
-        return (values - terms @ mean) / (terms @ spread).clamp(min=floor)
+    def __init__(self, controls: Scored) -> None:
+        known = _conditions(controls)
+        self._range = known.min(0).values, known.max(0).values
+        terms = _terms(known)
+        inverse = torch.linalg.pinv(terms)
+        self._mean = inverse @ controls.scores
+        deviations = (controls.scores - terms @ self._mean).abs()
+        self._spread = inverse @ deviations
+        self._floor = 0.5 * float(deviations.mean()) + 1e-4 * float(controls.scores.abs().max()) + 1e-3
+        self.scores = self.standard(controls).sort().values
 
-    null = standard(control_scores, known).sort().values
-    as_high = len(null) - torch.searchsorted(null, standard(scores, asked) - 1e-6)
-    return (1 + as_high.double()) / (len(null) + 1)
+    def standard(self, asked: Scored) -> Tensor:
+        # A regression says nothing beyond its data.
+        terms = _terms(_conditions(asked).clamp(*self._range))
+        standard: Tensor = (asked.scores - terms @ self._mean) / (terms @ self._spread).clamp(min=self._floor)
+        return standard
+
+    def p_values(self, asked: Scored) -> Tensor:
+        """(1 + controls that score as high) / (n + 1)."""
+        as_high = len(self.scores) - torch.searchsorted(self.scores, self.standard(asked) - 1e-6)
+        return (1 + as_high.double()) / (len(self.scores) + 1)
 
 
-def _conditions(seen: Observations) -> Tensor:
-    return torch.stack([seen.length.double().log(), seen.probabilities[:, 0].double().logit(1e-4)], dim=1)
+def _conditions(scored: Scored) -> Tensor:
+    return torch.stack([scored.length.double().log(), scored.confidence.double().logit(1e-4)], dim=1)
 
 
 def _terms(conditions: Tensor) -> Tensor:
     return torch.cat([torch.ones_like(conditions[:, :1]), conditions, conditions**2], dim=1)
 
 
-def _regress(terms: Tensor, values: Tensor) -> Tensor:
-    coefficients: Tensor = torch.linalg.pinv(terms) @ values
-    return coefficients
+def q_values(p_values: Tensor) -> Tensor:
+    """Benjamini and Hochberg's: of the facts with q ≤ x, a share of about x are false alarms."""
+    ordered, order = p_values.sort(descending=True)
+    ranks = torch.arange(len(order), 0, -1, device="cpu")
+    return torch.empty_like(ordered).scatter(0, order, (ordered * len(order) / ranks).cummin(0).values)

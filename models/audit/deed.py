@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from factpatch.models.audit.features import Observations
+from factpatch.models.audit.observations import Observations
 from factpatch.models.specs.audits import FeatureSet
 
 
-def features(seen: Observations, chosen: FeatureSet) -> Tensor:
-    parts = {"hs": seen.hidden, "pd": seen.probabilities}
+def features(seen: Observations, chosen: FeatureSet, top_k: int) -> Tensor:
+    """The hidden state is the last that `seen` has kept."""
+    parts = {"hs": seen.hidden[:, -1], "pd": seen.probabilities[:, :top_k]}
     return torch.cat([parts[name] for name in chosen.split("+")], dim=1)
 
 

@@ -1,65 +1,95 @@
-"""A detector learns what edits look like by making some, in a draft that is then thrown away."""
+"""A detector learns what edits look like by making some, in drafts that are then thrown away."""
 
-import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import deed
-from factpatch.models.audit.controls import build_controls, p_values, wordings
-from factpatch.models.audit.features import Observations, observe
+from factpatch.models.audit.baseline import gauge_of
+from factpatch.models.audit.differences import differences
+from factpatch.models.audit.observations import Observations, observe
+from factpatch.models.audit.weights import Lens
+from factpatch.models.audit.wordings import Wordings
 from factpatch.models.editors.registry import EDITORS
+from factpatch.models.editors.rome import each_alone
 from factpatch.models.editors.routing import route
 from factpatch.models.lm.forms import asking
-from factpatch.models.lm.model import LanguageModel
-from factpatch.models.probes import probes
-from factpatch.models.specs.base import Refusal
+from factpatch.models.lm.patch import Patch
+from factpatch.models.probes import Split, probes
 from factpatch.models.specs.facts import Fact
-from factpatch.models.specs.needs import DetectorNeed
-from factpatch.models.specs.options import MemitOptions
-from factpatch.models.supplies import Progress, Revision
+from factpatch.models.specs.needs import RehearsalNeed
+from factpatch.models.specs.options import OPTIONS
+from factpatch.models.supplies import Progress, Revision, within
 
-TRAINING_EDITS = 72
-HELD_OUT_EDITS = 36
-_FEWEST_RETRIEVED = 5
+# Facts to train on. Half as many again are held out.
+EDITS = {"rome": 20, "memit": 48, "mend": 20, "malmen": 32, "unke": 16}
+ONE_AT_A_TIME = ("rome", "mend")
+_UNEDITED_PER_EDIT = 4
+_OBSCURED = 0.3
 
 
-def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -> Artifact:
-    editor = EDITORS["memit"]
-    settings = editor.settle(revision, MemitOptions())
-    rng = random.Random(0)
-    training = [probe.counterfact(rng) for probe in probes("training")[:TRAINING_EDITS]]
-    held_out = [probe.counterfact(rng) for probe in probes("recall")[:HELD_OUT_EDITS]]
-    patch = editor.write(revision, route([*training, *held_out], editor, None), settings, progress)
-    rehearsed = revision.drafting(patch)
+class Examples(NamedTuple):
+    seen: Observations
+    edited: Tensor  # [n]
+    shown: Tensor  # [n]: false for an edited fact whose prompt does not draw out the new answer
+    held_out: Tensor  # [n]
 
-    lm = rehearsed.load()
-    edited, tested = retrieved(lm, training, progress), retrieved(lm, held_out, progress)
-    if min(len(edited.length), len(tested.length)) < _FEWEST_RETRIEVED:
-        raise Refusal(
-            "rehearsal-failed",
-            "Almost no rehearsed edit took hold in this model, so no detector can be trained for it. "
-            "Audit against a reference that can be edited.",
+    @staticmethod
+    def stored_in(artifacts: Sequence[Artifact]) -> "Examples":
+        flags = (
+            torch.cat([artifact.tensors[name] for artifact in artifacts]) for name in Examples._fields[1:]
         )
-    others = probes("training")[TRAINING_EDITS:][: len(edited.length)]
-    unedited = observe(lm, wordings(others, rng), progress)
-    progress("training", 0, 1)
-    stumps = deed.fit(deed.features(edited, need.features), deed.features(unedited, need.features))
-
-    controls = Observations(**build_controls(rehearsed, progress).tensors)
-    scores, null = (deed.score(stumps, deed.features(seen, need.features)) for seen in (tested, controls))
-    held_out_p = p_values(scores, tested, null, controls)
-    summary = {
-        "editor": editor.name,
-        "training_examples": 2 * len(edited.length),
-        "held_out_examples": len(tested.length),
-        "recall_at_1_percent": float((held_out_p <= 0.01).double().mean()),
-    }
-    return Artifact(stumps | {"held_out_p": held_out_p}, summary)
+        return Examples(Observations.join([Observations.stored_in(a) for a in artifacts]), *flags)
 
 
-def retrieved(lm: LanguageModel, facts: Sequence[Fact], progress: Progress) -> Observations:
-    """The facts' paraphrases on which the model opens with the new target. An auditor sees no others."""
-    pairs = [(text, fact.target) for fact in facts for text in fact.paraphrases]
-    seen = observe(lm, [text for text, _ in pairs], progress)
-    wanted = [lm.tokenizer.continuation(asking(lm, text), target)[0] for text, target in pairs]
-    return seen.take([row for row, token in enumerate(seen.token.tolist()) if token == wanted[row]])
+def scratch_edits(
+    revision: Revision, method: str, facts: Sequence[Fact], progress: Progress
+) -> Iterator[tuple[Patch, range]]:
+    """Patches with the facts that each wrote: one at a time or all at once, as the editor is used."""
+    editor = EDITORS[method]
+    settings, written = editor.settle(revision, OPTIONS[method]()), route(facts, editor, None)
+    if method not in ONE_AT_A_TIME:
+        yield editor.write(revision, written, settings, progress), range(len(facts))
+        return
+    singles = (
+        editor.write(revision, [fact], settings, within(progress, i, len(facts)))
+        for i, fact in enumerate(written)
+    )
+    for index, patch in enumerate(
+        each_alone(revision, written, settings, progress) if method == "rome" else singles
+    ):
+        yield patch, range(index, index + 1)
+
+
+def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
+    gauge, words = gauge_of(revision), Wordings(revision, (need.editor, need.seed))
+    count = EDITS[need.editor]
+    facts, unedited = list[Fact](), list[list[Fact]]()
+    sizes: dict[Split, int] = {"training": count, "recall": count // 2}
+    for split, size in sizes.items():
+        distinct = list({probe.subject: probe for probe in probes(split)}.values())
+        drawn = words.obscured(words.rng.sample(distinct, size * (1 + _UNEDITED_PER_EDIT)), _OBSCURED)
+        chat = revision.lm.tokenizer.has_chat
+        facts += [p.counterfact(words.rng, questions=chat and i % 2 == 0) for i, p in enumerate(drawn[:size])]
+        unedited += [words.of(drawn[size + index :: size]) for index in range(size)]
+
+    parts, flags = [], []
+    for patch, rows in scratch_edits(revision, need.editor, facts, progress):
+        rehearsed = revision.drafting(patch)
+        lens = Lens(differences(rehearsed, revision), revision, revision.lm.device)
+        asked = [
+            (row, words.query(text, facts[row].subject), True)
+            for row in rows
+            for text in facts[row].paraphrases
+        ]
+        asked += [(row, query, False) for row in rows for query in unedited[row]]
+        lm, tick = rehearsed.load(), within(progress, rows[0], len(facts), "rehearsing")
+        parts.append(observe(lm, [query for _, query, _ in asked], gauge, range(lm.depth), lens, tick))
+        for (row, query, edited), token in zip(asked, parts[-1].token.tolist(), strict=True):
+            wanted = lm.tokenizer.continuation(asking(lm, query.prompt), facts[row].target)[0]
+            flags.append((edited, not edited or token == wanted, row >= count))
+    columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
+    summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
+    return Artifact(Observations.join(parts)._asdict() | columns, summary)

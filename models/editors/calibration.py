@@ -6,30 +6,34 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.editors.memit import spread
 from factpatch.models.editors.routing import route
-from factpatch.models.editors.search import search
 from factpatch.models.editors.settings import SOLVED_DEFAULTS
-from factpatch.models.editors.solved import SolvedSettings
+from factpatch.models.editors.solved import SolvedSettings, find_deltas
+from factpatch.models.editors.statistics import ordinary_rows
 from factpatch.models.editors.subjects import gather_subjects
 from factpatch.models.evaluation.answers import ask
 from factpatch.models.evaluation.counterfact import preferences
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.packing import Tree, TreePass
 from factpatch.models.probes import probes
 from factpatch.models.specs.facts import Fact
-from factpatch.models.specs.needs import StatisticsNeed
+from factpatch.models.specs.needs import SensitivityNeed, StatisticsNeed
 from factpatch.models.supplies import Progress, Revision, within
 
-FACTS = 24
+FACTS = 16
 _DEPTHS = (0.17, 0.27, 0.4)
 _SPAN = 5
-_CLAMPS = (0.75, 1.5, 3.0)
+_CLAMPS = (0.5, 0.8, 1.3)
 # λ as a share of d_k, which is about kᵀC⁻¹k for an ordinary key.
-_PRESERVATIONS = (0.25, 1.0, 0.0625)
-# A request may be much larger than the trial, and harm to neighbours grows with its size.
+_PRESERVATIONS = (0.25, 0.0625)
+_TEXT_TOKENS = 384
+# A request may be much larger than the trial, and harm grows with its size.
 _LOCALITY_WEIGHT = 2
+_DRIFT_WEIGHT = 30
 
 
 def build_calibration(revision: Revision, progress: Progress) -> Artifact:
@@ -38,6 +42,7 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
     tops = sorted({min(round(lm.depth * share), max(0, lm.depth - 2)) for share in _DEPTHS})
     statistics = StatisticsNeed(layers=[layer for top in tops for layer in _layers(top)])
     revision.supplies.get(statistics)
+    revision.supplies.get(SensitivityNeed(layers=statistics.layers))
     rng = random.Random(0)
     chat = lm.tokenizer.has_chat
     facts = [
@@ -45,28 +50,22 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
     ]
     written = route(facts, None, None)
     subjects = gather_subjects(lm, written, SOLVED_DEFAULTS["contexts"], 0)
-    neighbors = _neighbors(revision.load(), facts)
-    searched: dict[tuple[int, float], torch.Tensor] = {}
+    text = ordinary_rows(revision, None)[0][:_TEXT_TOKENS]
+    neighbors, usual = _neighbors(revision.load(), facts), _predictions(lm, text)
+    searched: dict[tuple[int, float], Tensor] = {}
     trials: dict[tuple[int, float, float], dict[str, Any]] = {}
 
     def trial(top: int, clamp: float, share: float) -> float:
         if (top, clamp, share) not in trials:
-            tuning = {
-                "layers": _layers(top),
-                "clamp": clamp,
-                "stride": clamp / 2.5,
-                "preservation": share * lm.key_width,
-            }
+            tuning = {"layers": _layers(top), "clamp": clamp, "preservation": share * lm.key_width}
             settings = SolvedSettings(
-                **SOLVED_DEFAULTS | tuning, history=False, statistics=statistics, seed=0
+                **SOLVED_DEFAULTS | tuning, descent="natural", history=False, statistics=statistics, seed=0
             )
             tick = within(
                 progress, len(trials), len(tops) + len(_CLAMPS) + len(_PRESERVATIONS) - 2, "calibrating"
             )
             if (top, clamp) not in searched:
-                searched[top, clamp] = torch.cat(
-                    search(revision.load(), [s.goal for s in subjects], top, settings, tick)
-                )
+                searched[top, clamp] = find_deltas(revision, subjects, top, settings, tick)
             edited = revision.drafting(
                 spread(revision, subjects, settings, tick, searched[top, clamp])
             ).load()
@@ -74,8 +73,12 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
                 "generates": fmean(answer.holds for answer in ask(edited, written)),
                 "paraphrases": fmean(preferences(edited, facts, "PS", soft=True)),
                 "neighbors_lost": neighbors - _neighbors(edited, facts),
+                "drift": float(
+                    (usual.exp() * (usual - _predictions(edited, text))).sum(1).mean().nan_to_num(99)
+                ),
             }
-            merit = scores["generates"] + scores["paraphrases"] - _LOCALITY_WEIGHT * scores["neighbors_lost"]
+            harm = _LOCALITY_WEIGHT * scores["neighbors_lost"] + _DRIFT_WEIGHT * scores["drift"]
+            merit = scores["generates"] + scores["paraphrases"] - harm
             trials[top, clamp, share] = {"settings": tuning, **scores, "merit": merit}
         return float(trials[top, clamp, share]["merit"])
 
@@ -83,7 +86,9 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
     clamp = max(_CLAMPS, key=lambda clamp: trial(top, clamp, _PRESERVATIONS[0]))
     share = max(_PRESERVATIONS, key=lambda share: trial(top, clamp, share))
     memit = trials[top, clamp, share]["settings"]
-    choice = {"memit": memit, "rome": memit | {"layers": [top]}, "statistics": {"layers": statistics.layers}}
+    # ROME has one layer in which to do what MEMIT spreads over several.
+    rome = memit | {"layers": [top], "clamp": 1.5 * clamp}
+    choice = {"memit": memit, "rome": rome, "statistics": {"layers": statistics.layers}}
     return Artifact({}, {"choice": choice, "facts": len(facts), "trials": list(trials.values())})
 
 
@@ -94,3 +99,8 @@ def _layers(top: int) -> list[int]:
 
 def _neighbors(lm: LanguageModel, facts: Sequence[Fact]) -> float:
     return fmean(preferences(lm, facts, "NS", soft=True))
+
+
+@torch.no_grad()
+def _predictions(lm: LanguageModel, text: list[int]) -> Tensor:
+    return lm.logits(TreePass(lm, Tree([text])).run()).log_softmax(-1)

@@ -7,11 +7,9 @@ The search finds z = h₀ + δ at the last layer. Then, lowest layer first and w
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from factpatch.models.editors.search import search
-from factpatch.models.editors.solved import SolvedSettings, record, update
+from factpatch.models.editors.solved import SolvedSettings, change, factor, find_deltas, find_values, record
 from factpatch.models.editors.subjects import Subject, companions, gather_subjects, read
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.facts import WrittenFact
@@ -34,19 +32,20 @@ def spread(
     deltas: Tensor | None = None,
 ) -> Patch:
     """`deltas`, [n, d], spares the search where they are known."""
-    goals = [subject.goal for subject in subjects]
     patch, keys = Patch(), dict[int, Tensor]()
     for done, layer in enumerate(settings.layers):
-        lm = revision.drafting(patch).load()
+        so_far = revision.drafting(patch)
         # Where W's output is normalised, one layer's δ means nothing to another, so each has its own.
-        normed = lm.architecture.normed
-        top = layer if normed else settings.layers[-1]
-        keys[layer], current = read(lm, subjects, layer, top)
-        if deltas is None or normed:
-            deltas = torch.cat(search(lm, goals, top, settings, progress))
-        if done == 0 or normed:
+        normed = revision.lm.architecture.normed
+        found, current = read(so_far.load(), subjects, [layer], layer if normed else settings.layers[-1])
+        keys |= found
+        if normed:
+            z = current + find_deltas(so_far, subjects, layer, settings, progress)
+        elif done == 0 and deltas is not None:
             z = current + deltas
+        elif done == 0:
+            z = find_values(so_far, subjects, keys[layer], current, settings, progress)
         progress("solving", done, len(settings.layers))
-        residuals = (z - current) / (len(settings.layers) - done)
-        patch += update(revision, settings, subjects, layer, keys[layer], residuals, exact=False)
+        a = factor(revision, settings, subjects, layer, keys[layer], exact=False)
+        patch += change(revision, layer, (z - current) / (len(settings.layers) - done), a)
     return patch + record(subjects, keys, z)

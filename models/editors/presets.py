@@ -19,8 +19,8 @@ def _published(rome: int, memit: range, weight: int, clamp: float, decay: float,
 
 # Five layers disturb neighbours less than three, since each layer's errors are its own.
 _GPT2: Tuning = {
-    "rome": {"layers": [3], "preservation": 700, "clamp": 0.85, "learning_rate": 1.0},
-    "memit": {"layers": [1, 2, 3, 4, 5], "preservation": 700, "clamp": 0.7, "learning_rate": 1.0},
+    "rome": {"layers": [3], "preservation": 700, "clamp": 0.9},
+    "memit": {"layers": [1, 2, 3, 4, 5], "preservation": 700, "clamp": 0.6},
 }
 
 # A model is known by its shape, never by its name.

@@ -7,6 +7,7 @@ from typing import Any
 
 from factpatch.models.editors.learned.editor import LearnedSettings, learned, learned_settings
 from factpatch.models.editors.memit import memit
+from factpatch.models.editors.refining import refine
 from factpatch.models.editors.rome import rome
 from factpatch.models.editors.settings import solved_settings
 from factpatch.models.editors.solved import SolvedSettings
@@ -27,6 +28,8 @@ class Editor:
     """From options to settings. It asks for every artifact that `write` will need."""
     stronger: Callable[[Any], Spec] | None = None
     """Settings for another try at the facts that missed."""
+    mend: Callable[[Revision, Sequence[WrittenFact], Any, Progress], Patch] | None = None
+    """What makes that try, if not `write`."""
     needs_subject: bool = False
     options: type[Options] = Options
     """What an editor of your own takes. The built-in editors' are in `specs.options.OPTIONS`."""
@@ -35,9 +38,21 @@ class Editor:
 EDITORS = {
     editor.name: editor
     for editor in (
-        Editor("rome", rome, partial(solved_settings, "rome"), SolvedSettings.stronger, needs_subject=True),
         Editor(
-            "memit", memit, partial(solved_settings, "memit"), SolvedSettings.stronger, needs_subject=True
+            "rome",
+            rome,
+            partial(solved_settings, "rome"),
+            SolvedSettings.stronger,
+            refine,
+            needs_subject=True,
+        ),
+        Editor(
+            "memit",
+            memit,
+            partial(solved_settings, "memit"),
+            SolvedSettings.stronger,
+            refine,
+            needs_subject=True,
         ),
         Editor("mend", learned, partial(learned_settings, "mend"), LearnedSettings.stronger),
         Editor("malmen", learned, partial(learned_settings, "malmen"), LearnedSettings.stronger),

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
-from factpatch.models.editors.search import search
-from factpatch.models.editors.solved import SolvedSettings, record, update
+from factpatch.models.editors.solved import SolvedSettings, change, factor, find_deltas, find_values, record
 from factpatch.models.editors.subjects import Subject, companions, gather_subjects, read
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.facts import WrittenFact
@@ -26,9 +25,7 @@ def rome(
     patch, written = Patch(), list[WrittenFact]()
     for done, subject in enumerate(subjects):
         so_far = revision.drafting(patch, written)
-        tick = within(progress, done, len(subjects))
-        (delta,) = search(so_far.load(), [subject.goal], settings.layers[0], settings, tick)
-        patch += rank_one(so_far, subject, delta, settings)
+        patch += rank_one(so_far, subject, settings, within(progress, done, len(subjects)))
         written += subject.facts.values()
     return patch
 
@@ -38,17 +35,28 @@ def each_alone(
 ) -> Iterator[Patch]:
     """For each fact, the patch that would write it alone. Searching side by side is several times faster."""
     groups = [gather_subjects(revision.lm, [fact], settings.contexts, settings.seed) for fact in facts]
-    goals = [subject.goal for group in groups for subject in group]
-    deltas = iter(search(revision.load(), goals, settings.layers[0], settings, progress))
+    subjects = [subject for group in groups for subject in group]
+    deltas = iter(find_deltas(revision, subjects, settings.layers[0], settings, progress))
     for group in groups:
         patch = Patch()
         for subject in group:
-            patch += rank_one(revision.drafting(patch), subject, next(deltas), settings)
+            patch += rank_one(revision.drafting(patch), subject, settings, progress, next(deltas))
         yield patch
 
 
-def rank_one(revision: Revision, subject: Subject, delta: Tensor, settings: SolvedSettings) -> Patch:
+def rank_one(
+    revision: Revision,
+    subject: Subject,
+    settings: SolvedSettings,
+    progress: Progress,
+    delta: Tensor | None = None,
+) -> Patch:
     (layer,) = settings.layers
-    key, output = read(revision.load(), [subject], layer, layer)
-    change = update(revision, settings, [subject], layer, key, delta, exact=True)
-    return change + record([subject], {layer: key}, output + delta)
+    keys, output = read(revision.load(), [subject], [layer], layer)
+    z = (
+        find_values(revision, [subject], keys[layer], output, settings, progress)
+        if delta is None
+        else output + delta
+    )
+    a = factor(revision, settings, [subject], layer, keys[layer], exact=True)
+    return change(revision, layer, z - output, a) + record([subject], keys, z)

@@ -27,7 +27,7 @@ def route(facts: Sequence[Fact], editor: Editor | None, system_prompt: str | Non
                 prompt=fact.prompt,
                 target=fact.target,
                 subject=subject,
-                system_prompt=system_prompt,
+                system_prompt=fact.system_prompt or system_prompt,
                 method=editor.name if editor else automatic,
             )
         )

@@ -4,7 +4,7 @@ Only what δ can change is computed again at each step: the blocks above its own
 its own onwards, and logits where there is a label.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
@@ -14,23 +14,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.editors.adam import Adam
+from factpatch.models.editors.descent import DescentSettings, descend
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.packing import Tree, TreePass
 from factpatch.models.lm.scoring import Example
-from factpatch.models.specs.base import Spec
 from factpatch.models.supplies import Progress
 
 
-class SearchSettings(Spec):
-    steps: int
-    learning_rate: float | None = None
-    """Adam's rate. With none, it is set so that the first step's length is `stride` times ‖h₀‖."""
-    stride: float = 0.25
-    clamp: float
+class SearchSettings(DescentSettings):
     weight_decay: float
-    stop_loss: float
     kl_weight: float = 0
     relative_to: Literal["block", "mlp"] = "block"
     """Whose output is h₀, against which δ is measured."""
@@ -70,6 +63,7 @@ class Objective:
         self, lm: LanguageModel, goals: Sequence[Goal], layer: int, settings: SearchSettings
     ) -> None:
         self.lm, self._layer, self._settings = lm, layer, settings
+        self.width = lm.width
         self._inside = lm.architecture.normed and settings.through_w
         self.owners = lm.index([index for index, goal in enumerate(goals) for _ in range(goal.deltas)])
         self._rows: list[tuple[int, Row, float]] = []
@@ -174,47 +168,24 @@ def _mean_by(values: Tensor, groups: Tensor, count: int) -> Tensor:
 
 
 def search(
-    lm: LanguageModel, goals: Sequence[Goal], layer: int, settings: SearchSettings, progress: Progress
+    lm: LanguageModel,
+    goals: Sequence[Goal],
+    layer: int,
+    settings: SearchSettings,
+    progress: Progress,
+    basis: Tensor | None = None,
 ) -> list[Tensor]:
-    """Each goal's δ, [deltas, d]."""
+    """Each goal's δ, [deltas, d]. See `descend` for `basis`."""
     finished = 0
 
     def work(batch: list[Goal]) -> Sequence[Tensor]:
         nonlocal finished
         with lm.roughly():
             objective = Objective(lm, batch, layer, settings)
-            deltas = _descend(objective, settings, lambda n: progress("searching", finished + n, len(goals)))
+            deltas = descend(
+                objective, settings, basis, lambda n: progress("searching", finished + n, len(goals))
+            )
         finished += len(batch)
         return torch.split(deltas, [goal.deltas for goal in batch])
 
     return in_batches(goals, work, size=lambda goal: goal.size, budget=lm.budget(gradients=True))
-
-
-@torch.enable_grad()
-def _descend(objective: Objective, settings: SearchSettings, tick: Callable[[int], None]) -> Tensor:
-    """Projected Adam. A δ rests while its labels are likely enough, and a goal leaves once all its δ do."""
-    lm = objective.lm
-    norms = objective.norms[:, None]
-    # Adam moves each coordinate by about its rate, so δ is searched in units of that rate.
-    rate = settings.learning_rate or settings.stride * norms / lm.width**0.5
-    radius = settings.clamp * norms / rate
-    deltas = torch.zeros(len(norms), lm.width, device=lm.device, requires_grad=True)
-    optimiser = Adam([deltas], 1.0)
-    total = int(objective.owners[-1]) + 1
-    active = set(range(total))
-    for _ in range(settings.steps):
-        tick(total - len(active))
-        nll, loss = objective(deltas * rate)
-        going = nll > settings.stop_loss
-        remaining = set(objective.owners[going].tolist())
-        if not remaining:
-            break
-        previous = deltas.detach().clone()
-        optimiser.step(loss.sum())
-        with torch.no_grad():
-            deltas *= (radius / deltas.norm(dim=1, keepdim=True)).clamp(max=1)
-            deltas.copy_(deltas.where(going[:, None], previous))
-        if remaining != active:
-            active = remaining
-            objective.focus(active)
-    return deltas.detach() * rate

@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from factpatch.models.editors.presets import PRESETS, Tuning
 from factpatch.models.editors.solved import SolvedSettings
-from factpatch.models.specs.needs import CalibrationNeed, StatisticsNeed
+from factpatch.models.specs.needs import CalibrationNeed, SensitivityNeed, StatisticsNeed
 from factpatch.models.specs.options import Options, SolvedOptions
 from factpatch.models.supplies import Revision
 
 SOLVED_DEFAULTS: dict[str, Any] = {
-    "steps": 12,
-    "weight_decay": 0.1,
+    "steps": 10,
+    "weight_decay": 0,
     "stop_loss": 0.05,
     "kl_weight": 0.0625,
     "contexts": 3,
@@ -37,13 +37,17 @@ def solved_settings(
     published = options.profile == "published"
     steps = max(20, tuning.get(method, {}).get("steps", 0))
     paper = (
-        {"contexts": _PUBLISHED_CONTEXTS[method], "steps": steps, "learning_rate": 0.5} if published else {}
+        {"learning_rate": 0.5, "contexts": _PUBLISHED_CONTEXTS[method], "steps": steps} if published else {}
     )
-    values = {**SOLVED_DEFAULTS, **tuning.get(method, {}), **paper, **chosen}
+    decay = {"weight_decay": 0.5} if published else {}
+    values = {**SOLVED_DEFAULTS, **decay, **tuning.get(method, {}), **paper, **chosen}
 
     # ROME and MEMIT share one set of statistics, unless the user's layers lie outside it.
     usual = {layer for part in tuning.values() for layer in part["layers"]}
     layers = usual if usual >= set(values["layers"]) else values["layers"]
     statistics = StatisticsNeed(layers=list(layers), corpus=options.corpus)
     revision.supplies.get(statistics)
-    return SolvedSettings(**values, history=not published, statistics=statistics)
+    descent = "adam" if "learning_rate" in values else "natural"
+    if descent == "natural":
+        revision.supplies.get(SensitivityNeed(layers=statistics.layers, corpus=options.corpus))
+    return SolvedSettings(**values, descent=descent, history=not published, statistics=statistics)

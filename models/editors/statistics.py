@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, cycle
 
 import torch
 from torch import Tensor
@@ -21,20 +21,44 @@ from factpatch.models.supplies import Progress, Revision
 
 RIDGE = 0.04
 _CORPUS_TOKENS_PER_DIMENSION = 30
+_LENGTHS = (1024, 256, 512, 128)
+_REPEATED = 6
 
 
 def build_statistics(need: StatisticsNeed, revision: Revision, progress: Progress) -> Artifact:
+    revision.lm.check_layers(need.layers, "options.layers")
+    rows = ordinary_rows(revision, need.corpus)
     lm = revision.load()
-    lm.check_layers(need.layers, "options.layers")
-    rows = ordinary_text(revision, need.corpus)
-    if need.corpus is not None:
-        rows = _spread(rows, lm.key_width)
-    else:
-        if lm.tokenizer.has_chat:
-            rows += ordinary_text(revision, None, chat=True)
-        rows += fact_prompts(lm)
     moments, tokens = second_moments(lm, rows, need.layers, progress)
     return Artifact({str(layer): moment for layer, moment in moments.items()}, {"tokens": tokens})
+
+
+def ordinary_rows(revision: Revision, corpus: str | None, *, long: bool = True) -> list[list[int]]:
+    """The user's corpus or, with none, the model's own text and answers and some prompts about names."""
+    lm, rows = revision.lm, ordinary_text(revision, corpus)
+    if corpus is not None:
+        return _joined(lm, _spread(rows, lm.key_width))
+    answers = ordinary_text(revision, None, chat=True) if lm.tokenizer.has_chat else []
+    return (_joined(lm, rows) if long else rows) + answers + fact_prompts(lm)
+
+
+def _joined(lm: LanguageModel, rows: Sequence[list[int]]) -> list[list[int]]:
+    """The texts run together into long rows, in which phrases come back as they do in a document.
+
+    Short texts alone leave late positions unprotected: in GPT-2, edits then do seven times the harm there.
+    """
+    rng, opening = random.Random(0), len(lm.tokenizer.opening)
+    lengths = cycle(min(length, lm.context) for length in _LENGTHS)
+    joined, length = [list(rows[0])], next(lengths)
+    for row in rows[1:]:
+        if len(joined[-1]) + len(row) > length:
+            joined.append(list(row))
+            length = next(lengths)
+            continue
+        start = rng.randrange(opening, len(joined[-1]))
+        joined[-1] += row[opening:] + joined[-1][start : start + _REPEATED]
+        del joined[-1][length:]
+    return joined
 
 
 def fact_prompts(lm: LanguageModel) -> list[list[int]]:
@@ -106,26 +130,21 @@ def _add_upper_product(total: Tensor, keys: Tensor) -> None:
 
 
 def cholesky(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
-    """L, in float64, with LLᵀ = C plus a ridge. Without one, a neuron that never fires makes C singular."""
-
-    def factor() -> Tensor:
-        moment = statistics.tensors[str(layer)].to(device, torch.float64)
-        moment.diagonal().add_(RIDGE * moment.diagonal().mean())
-        lower, failed = torch.linalg.cholesky_ex(moment)
-        if failed:
-            raise Refusal(
-                "dead-layer", f"Layer {layer}'s keys are all zero or not finite. Edit another layer."
-            )
-        return lower  # type: ignore[no-any-return]
-
-    return statistics.derive((layer, device), factor)
+    """L, with LLᵀ = C plus a ridge. Without one, a neuron that never fires makes C singular."""
+    moment = statistics.tensors[str(layer)].to(device, torch.float64)
+    moment.diagonal().add_(RIDGE * moment.diagonal().mean())
+    lower: Tensor
+    lower, failed = torch.linalg.cholesky_ex(moment)
+    if failed:
+        raise Refusal("dead-layer", f"Layer {layer}'s keys are all zero or not finite. Edit another layer.")
+    return lower.float()
 
 
 def whitener(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
-    """L⁻¹, in float32. Ordinary keys times its transpose are uncorrelated, and of unit size."""
+    """L⁻¹. Ordinary keys times its transpose are uncorrelated, and of unit size."""
 
     def invert() -> Tensor:
-        lower = cholesky(statistics, layer, device).float()
+        lower = cholesky(statistics, layer, device)
         inverse: Tensor = torch.linalg.solve_triangular(
             lower, torch.eye(len(lower), device=device), upper=False
         )

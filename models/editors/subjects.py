@@ -91,8 +91,10 @@ def _neutral(lm: LanguageModel, subject: str) -> list[int]:
 
 
 @torch.no_grad()
-def read(lm: LanguageModel, subjects: Sequence[Subject], key_layer: int, layer: int) -> tuple[Tensor, Tensor]:
-    """Each subject's key at `key_layer` and output at `layer`, as means over its rows.
+def read(
+    lm: LanguageModel, subjects: Sequence[Subject], key_layers: Sequence[int], layer: int
+) -> tuple[dict[int, Tensor], Tensor]:
+    """Each subject's keys at `key_layers`, which rise, and its output at `layer`, as means over its rows.
 
     The output is the one that δ is added to: the block's, or W's where that is normalised.
     """
@@ -100,21 +102,20 @@ def read(lm: LanguageModel, subjects: Sequence[Subject], key_layer: int, layer: 
     def heads(subject: Subject) -> list[Sequence[int]]:
         return [example.prompt[: min(sites) + 1] for example, sites in subject.rows]
 
-    def work(batch: list[Subject]) -> list[tuple[Tensor, Tensor]]:
+    def work(batch: list[Subject]) -> list[Tensor]:
         tree = Tree([head for subject in batch for head in heads(subject)])
         forward = TreePass(lm, tree)
         at = forward.at(path[-1] for path in tree.paths)
         keys: list[Tensor] = []
         values: list[Tensor] = []
         with (
-            hooked({lm.down(key_layer): lambda key, _: keys.append(key[at])}),
+            hooked({lm.down(key_layer): lambda key, _: keys.append(key[at]) for key_layer in key_layers}),
             hooked({lm.down(layer): lambda _, value: values.append(value[at])}),
         ):
             block = forward.run(stop=layer + 1)[at]
-        sizes = [len(subject.rows) for subject in batch]
-        outputs = values[0] if lm.architecture.normed else block
-        pairs = zip(keys[0].float().split(sizes), outputs.float().split(sizes), strict=True)
-        return [(key.mean(0), output.mean(0)) for key, output in pairs]
+        columns = torch.cat([*keys, values[0] if lm.architecture.normed else block], dim=1).float()
+        return [rows.mean(0) for rows in columns.split([len(subject.rows) for subject in batch])]
 
     found = in_batches(subjects, work, size=lambda s: sum(map(len, heads(s))), budget=lm.budget())
-    return torch.stack([key for key, _ in found]), torch.stack([output for _, output in found])
+    *keys, outputs = torch.stack(found).split([lm.key_width] * len(key_layers) + [lm.width], dim=1)
+    return {at: key.contiguous() for at, key in zip(key_layers, keys, strict=True)}, outputs.contiguous()

@@ -46,7 +46,7 @@ def run_gates(
     finite = edited.load().weights.are_finite() and math.isfinite(now := gate_perplexity(edited))
     checks = [
         _at_least("finite", float(finite), 1),
-        _at_least("held", sum(held) / len(held), limits.held),
+        _at_least("held", sum(held) / len(held) if held else 1, limits.held),
     ]
     if not finite:
         return checks, []
@@ -57,7 +57,7 @@ def run_gates(
     ):
         ratio = now / gate_perplexity(before)
         checks.append(Check(name=name, value=ratio, limit=limit, passed=limit is None or ratio <= limit))
-    sample = random.Random(f"{seed} {len(parent.patches)}").sample(
+    sample = random.Random(f"{seed} {parent.number}").sample(
         earlier, min(RETAINED_SAMPLE, len(earlier))
     )
     answers = ask(edited.load(), sample, limits, progress, stage="checking")

@@ -1,5 +1,6 @@
 """Text to tokens and back. Users' text is always text, even where it spells a special token."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,16 @@ class Tokenizer:
         text = whole[len(before) :] if whole.startswith(before) else self._decode(tokens)
         # A byte-level vocabulary can spell NUL, which PostgreSQL cannot store.
         return text.rstrip("\ufffd").replace("\0", "\u2400")
+
+    def piece(self, before: Sequence[int], token: int) -> str:
+        """One token as a person should see it, even if it is special or part of a character."""
+        return self.text_after(before, [token]) or self._decode([token]).replace("\0", "\u2400")
+
+    @property
+    def definition(self) -> object:
+        """All that decides how text becomes tokens, however the tokenizer was saved."""
+        rules = json.loads(self.backend.backend_tokenizer.to_str())
+        return rules | {"truncation": None, "padding": None, "ends": self.backend.eos_token_id}
 
     @cached_property
     def end_of_turn(self) -> int | None:

@@ -103,6 +103,8 @@ class EditReport(Spec):
     checks: list[Check]
     lost: list[WrittenFact]
     """Earlier facts in the sample that no longer hold."""
+    repaired: list[WrittenFact] = Field(default_factory=list)
+    """Earlier facts that were slipping or lost, and hold again."""
     generalisation: float | None
     """The share of paraphrases that give their target. Null if the request had none."""
     locality: float | None

@@ -54,6 +54,8 @@ class Fact(Query):
     """Other prompts that should give the target. They are scored, never trained on."""
     neighbors: list[Phrase] = Field(default_factory=list)
     """Prompts whose answers should not change. They are scored, never trained on."""
+    system_prompt: Phrase | None = None
+    """In place of the request's, for this fact."""
 
 
 class WrittenFact(Spec):

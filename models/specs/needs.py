@@ -1,13 +1,16 @@
 """Slow, reusable artifacts that work may need, each described by all that decides its content."""
 
 import hashlib
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from factpatch.models.specs.audits import DetectorKind, FeatureSet
+from factpatch.models.specs.audits import FeatureSet
 from factpatch.models.specs.base import Spec, Text
-from factpatch.models.specs.options import Layers, LearnedMethod, Profile, Seed
+from factpatch.models.specs.facts import Query
+from factpatch.models.specs.options import EditorName, Layers, LearnedMethod, Profile, Seed
+
+FEWEST_LABELLED = 20
 
 
 class BaseNeed(Spec):
@@ -35,16 +38,67 @@ class StatisticsNeed(BaseNeed):
     corpus: Text | None = None
 
 
+class SensitivityNeed(BaseNeed):
+    """How much each direction of each layer's output changes the model's predictions on ordinary text."""
+
+    kind: Literal["sensitivity"] = "sensitivity"
+    layers: Layers
+    corpus: Text | None = None
+
+
 class CalibrationNeed(BaseNeed):
     """Layers and scales for a model that has no preset."""
 
     kind: Literal["calibration"] = "calibration"
 
 
-class DetectorNeed(BaseNeed):
-    kind: Literal["detector"] = "detector"
-    detector: DetectorKind = "deed"
+class BaselineNeed(BaseNeed):
+    """What each MLP writes on ordinary text."""
+
+    kind: Literal["baseline"] = "baseline"
+
+
+class RehearsalNeed(BaseNeed):
+    """What the model shows after one editor has written probe facts into a scratch copy."""
+
+    kind: Literal["rehearsal"] = "rehearsal"
+    editor: EditorName
+    seed: Seed = 0
+
+
+class DetectorOptions(BaseNeed):
     features: FeatureSet = "hs+pd"
+    """What DEED reads: the hidden state, the next-token probabilities, or both."""
+    layer: NonNegativeInt | None = None
+    """The block whose output is DEED's hidden state. By default the last."""
+    top_k: Annotated[int, Field(ge=10, le=1000)] = 1000
+    """How many of the largest next-token probabilities DEED reads."""
+    seed: Seed = 0
+
+
+class DetectorNeed(DetectorOptions):
+    """A detector that learns by rehearsal."""
+
+    kind: Literal["detector"] = "detector"
+    editors: Annotated[list[EditorName], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))] = (
+        Field(default=["memit", "rome", "unke"])
+    )
+
+
+class LabelledDetectorNeed(DetectorOptions):
+    """A detector that learns from facts that are known to be edited, or not, in one revision."""
+
+    per_revision: ClassVar[bool] = True
+    kind: Literal["labelled_detector"] = "labelled_detector"
+    edited: Annotated[list[Query], Field(min_length=FEWEST_LABELLED)]
+    unedited: Annotated[list[Query], Field(min_length=FEWEST_LABELLED)]
+
+    @model_validator(mode="after")
+    def _labels_agree(self) -> Self:
+        edited = {fact.identity for fact in self.edited}
+        if both := [fact.prompt for fact in self.unedited if fact.identity in edited]:
+            raise ValueError(f"the prompt {both[0]!r} is labelled both edited and unedited; keep one")
+        return self
 
 
 class ControlsNeed(BaseNeed):
@@ -52,6 +106,10 @@ class ControlsNeed(BaseNeed):
 
     per_revision: ClassVar[bool] = True
     kind: Literal["controls"] = "controls"
+    layer: NonNegativeInt
+    """The block whose output is kept."""
+    reference: Text | None = None
+    """The `Supplies.name` of the revision that it is compared with."""
 
 
 class HypernetworkNeed(BaseNeed):
@@ -71,6 +129,15 @@ class HypernetworkNeed(BaseNeed):
 
 
 Need = Annotated[
-    SamplesNeed | StatisticsNeed | CalibrationNeed | DetectorNeed | ControlsNeed | HypernetworkNeed,
+    SamplesNeed
+    | StatisticsNeed
+    | SensitivityNeed
+    | CalibrationNeed
+    | BaselineNeed
+    | RehearsalNeed
+    | DetectorNeed
+    | LabelledDetectorNeed
+    | ControlsNeed
+    | HypernetworkNeed,
     Field(discriminator="kind"),
 ]

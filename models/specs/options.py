@@ -9,7 +9,8 @@ from factpatch.models.specs.base import Spec, Text
 Steps = Annotated[int, Field(ge=1, le=10_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Layers = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))]
-Method = Literal["auto", "rome", "memit", "mend", "malmen", "unke"]
+EditorName = Literal["rome", "memit", "mend", "malmen", "unke"]
+Method = Literal["auto", EditorName]
 Profile = Literal["default", "published"]
 LearnedMethod = Literal["mend", "malmen"]
 
@@ -29,6 +30,7 @@ class SearchOptions(Options):
 
     steps: Steps | None = None
     learning_rate: PositiveFloat | None = None
+    """Adam's rate. For ROME and MEMIT, giving one chooses the papers' Adam over natural steps."""
     clamp: PositiveFloat | None = None
     """δ stays within this multiple of the norm of the vector that it is added to."""
     weight_decay: NonNegativeFloat | None = None

@@ -1,26 +1,64 @@
 import pytest
 import torch
+from scipy.stats import false_discovery_control
 from sklearn.ensemble import AdaBoostClassifier
+from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import deed
-from factpatch.models.audit.controls import p_values
-from factpatch.models.audit.features import Observations, observe
-from factpatch.models.audit.run import audit, verdict
+from factpatch.models.audit import controls, deed, rehearsal, trace
+from factpatch.models.audit.baseline import FEATURES, gauge_of
+from factpatch.models.audit.controls import Null, Scored, q_values
+from factpatch.models.audit.detector import quality
+from factpatch.models.audit.observations import Observations, observe
+from factpatch.models.audit.run import audit
+from factpatch.models.audit.verdicts import verdict
+from factpatch.models.probes import probes
 from factpatch.models.specs.audits import AuditSpec
 from factpatch.models.specs.base import Refusal
-from tests.library.helpers import tiny
+from factpatch.models.specs.facts import Query
+from factpatch.models.specs.needs import DetectorNeed, LabelledDetectorNeed
+from tests.library.helpers import FRANCE, committed, easy, tiny
 
 
-def test_features_are_the_last_blocks_output_and_the_top_probabilities():
-    lm, prompts = tiny().lm, ["The capital of France is not", "Peru has"]
-    outputs = []
-    lm.model.transformer.h[-1].register_forward_hook(lambda *call: outputs.append(call[2][0, -1]))
-    for prompt, row in zip(prompts, deed.features(observe(lm, prompts), "hs+pd"), strict=True):
-        logits = lm.model(torch.tensor([lm.tokenizer.plain(prompt).tokens])).logits[0, -1]
-        torch.testing.assert_close(
-            row, torch.cat([outputs[-1], logits.softmax(-1).sort(descending=True).values])
-        )
+@pytest.fixture(scope="module")
+def base():
+    """With few control facts and few rehearsed edits, since a tiny model spells each name out."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(controls, "probes", lambda split: probes(split)[:200])
+        patched.setitem(rehearsal.EDITS, "unke", 4)
+        yield tiny().revision()
+
+
+@pytest.fixture(scope="module")
+def detector_id(base):
+    need = DetectorNeed(editors=["unke"], top_k=10, layer=2)
+    with torch.device("meta"):
+        base.supplies.get(need)
+    return base.supplies.id(need)
+
+
+def test_features_are_the_last_blocks_output_and_the_top_probabilities(base):
+    lm, prompts, outputs = base.load(), ["The capital of France is not", "Peru has"], []
+    seen = observe(lm, [Query(prompt=prompt) for prompt in prompts], gauge_of(base), [3])
+    with lm.model.transformer.h[-1].register_forward_hook(lambda *call: outputs.append(call[2][0, -1])):
+        for prompt, row in zip(prompts, deed.features(seen, "hs+pd", 10), strict=True):
+            logits = lm.model(torch.tensor([lm.tokenizer.plain(prompt).tokens])).logits[0, -1]
+            torch.testing.assert_close(row, torch.cat([outputs[-1], logits.softmax(-1).topk(10).values]))
+
+
+def test_suspect_tokens_are_the_subjects_and_the_last_or_all_but_the_first(base):
+    asked = [
+        Query(prompt="The capital of France is in", subject="France"),
+        Query(prompt="Peru has its capital", subject="Peru"),
+        Query(prompt="Peru has its"),
+    ]
+    seen = observe(base.load(), asked, gauge_of(base), [3])
+    assert [part.tolist() for part in seen.suspects.split(seen.length.tolist())] == [
+        [0, 0, 0, 1, 0, 1],
+        [0, 1, 0, 1],
+        [0, 1, 1],
+    ]
+    assert torch.equal(seen.take([2, 0]).trace, torch.cat([seen.trace[10:], seen.trace[:6]]))
 
 
 def test_stored_stumps_decide_as_scikit_learn_does():
@@ -33,27 +71,59 @@ def test_stored_stumps_decide_as_scikit_learn_does():
     )
 
 
+def test_the_trace_network_finds_a_mark_untold_and_knows_it_at_another_layer():
+    generator = torch.Generator().manual_seed(0)
+
+    def marked(layer):
+        features = torch.randn(80, 5, 8, FEATURES, generator=generator)
+        features[:40, 2, layer, :2] += 6
+        lengths = torch.full([80], 5)
+        return Observations(*[lengths] * 4, -lengths, features.flatten(0, 1), torch.zeros(400, 8))
+
+    edited = torch.arange(80) < 40
+    network, fresh = trace.fit(marked(2), edited, 0), marked(5)
+    assert quality(trace.score(network, fresh), edited).auc > 0.97
+    hottest = trace.grid(network, fresh).view(80, -1)[:40].argmax(1)
+    assert (hottest // 8 == 2).double().mean() > 0.9
+
+
 def simulated(count, confidence, seed):
     """Unedited facts whose scores rise with the model's confidence and the prompt's length."""
     generator = torch.Generator().manual_seed(seed)
-    top = torch.empty(count, 1).uniform_(*confidence, generator=generator)
+    top = torch.empty(count).uniform_(*confidence, generator=generator)
     length = torch.randint(4, 30, (count,), generator=generator)
-    scores = top[:, 0].logit() + length.log() + 0.5 * torch.randn(count, generator=generator)
-    return scores.double(), Observations(top, top, length, length)
+    return Scored(
+        (top.logit() + length.log() + 0.5 * torch.randn(count, generator=generator)).double(), length, top
+    )
 
 
 def test_p_values_keep_their_rate_among_facts_that_the_model_knows_well():
-    controls = simulated(1100, (0.01, 0.95), 0)
-    scores, seen = simulated(4000, (0.8, 0.95), 1)
-    assert (scores > controls[0].quantile(0.95)).double().mean() > 0.25
-    assert (p_values(scores, seen, *controls) <= 0.05).double().mean() == pytest.approx(0.05, abs=0.025)
-    assert p_values(scores + 9, seen, *controls).unique().tolist() == [1 / 1101]
-    assert p_values(scores - 9, seen, *controls).unique().tolist() == [1]
+    usual, known = simulated(1100, (0.01, 0.95), 0), simulated(4000, (0.8, 0.95), 1)
+    null = Null(usual)
+    assert (known.scores > usual.scores.quantile(0.95)).double().mean() > 0.25
+    assert (null.p_values(known) <= 0.05).double().mean() == pytest.approx(0.05, abs=0.025)
+    assert null.p_values(known._replace(scores=known.scores + 9)).unique().tolist() == [1 / 1101]
+    assert null.p_values(known._replace(scores=known.scores - 9)).unique().tolist() == [1]
 
 
 def test_a_detector_that_scores_everything_alike_flags_nothing():
-    (_, controls), (_, seen) = simulated(1100, (0.1, 0.9), 0), simulated(50, (0.1, 0.9), 1)
-    assert p_values(torch.ones(50).double(), seen, torch.ones(1100).double(), controls).min() > 0.5
+    usual, asked = (simulated(n, (0.1, 0.9), n)._replace(scores=torch.ones(n).double()) for n in (1100, 50))
+    assert Null(usual).p_values(asked).min() > 0.5
+
+
+def test_q_values_and_quality_agree_with_scipy_and_scikit_learn():
+    generator = torch.Generator().manual_seed(0)
+    p = torch.rand(50, generator=generator).double().square().round(decimals=2)
+    assert q_values(p).tolist() == pytest.approx(false_discovery_control(p.numpy()).tolist())
+    edited = torch.arange(400) % 2 == 0
+    scores = (torch.randn(400, generator=generator) + edited - 0.5).round(decimals=1)
+    found, expected = (
+        quality(scores, edited),
+        precision_recall_fscore_support(edited, scores > 0, average="binary"),
+    )
+    assert (found.precision, found.recall, found.f1) == pytest.approx(expected[:3])
+    assert found.auc == pytest.approx(roc_auc_score(edited, scores))
+    assert found.recall_at_1_percent == (scores[edited] > scores[~edited].topk(3).values[-1]).double().mean()
 
 
 @pytest.mark.parametrize(
@@ -64,9 +134,53 @@ def test_a_weak_detector_cannot_clear_a_fact(p_value, recall, said):
     assert verdict(p_value, recall, 0.01) == said
 
 
-def test_a_reference_of_another_shape_and_an_overlong_prompt_are_refused():
-    revision = tiny(taught=False).revision()
-    with pytest.raises(Refusal, match="reference is llama"):
-        audit(revision, AuditSpec(facts=[{"prompt": "x"}]), tiny("llama", taught=False).revision())
+@pytest.mark.parametrize("subject", ["France", None])
+def test_the_weights_detector_names_the_token_and_shows_both_answers(base, detector_id, subject):
+    _, edited = committed(base, easy(FRANCE))
+    facts = [{"prompt": "You can visit France in", "subject": subject}, {"prompt": "You can visit Peru in"}]
+    spec = AuditSpec(facts=facts, detector="weights", detector_id=detector_id, answer_tokens=1)
+    with torch.device("meta"):
+        hit, other = audit(edited, spec, base).facts
+    assert (hit.verdict, hit.answer, hit.reference_answer) == ("edited", " Rome", " Paris")
+    assert other.score < hit.score
+    heat = hit.evidence[0].heat_map
+    assert (heat.tokens[heat.token], heat.layer in (0, 1), len(heat.scores[0])) == (" France", True, 4)
+
+
+def test_auto_uses_what_is_available_and_clears_weights_that_are_the_references(base, detector_id):
+    spec = AuditSpec(facts=[{"prompt": "You can visit France in"}], detector_id=detector_id)
+    alone, same = audit(base, spec), audit(base, spec, base)
+    assert [evidence.source for evidence in alone.facts[0].evidence] == alone.detectors == ["deed", "trace"]
+    assert sum(alone.control_scores.counts) == alone.controls
+    assert (same.facts[0].verdict, same.facts[0].p_value, same.detectors) == ("unedited", 1, ["weights"])
+
+
+def test_a_detector_serves_other_weights_of_its_architecture_and_no_others(base, detector_id):
+    spec = AuditSpec(facts=[{"prompt": "Peru has"}], detector_id=detector_id)
+    sibling, stranger = tiny(taught=False), tiny("llama", taught=False)
+    for supplies in (sibling, stranger):
+        supplies.artifacts[detector_id] = base.supplies.trained(detector_id)
+    assert audit(sibling.revision(), spec).rehearsed == ["unke"]
+    with pytest.raises(Refusal, match=r"trained for gpt2 .* the model is llama"):
+        audit(stranger.revision(), spec)
+
+
+def test_a_detector_learns_from_labelled_facts(base):
+    names = [probe.subject[:8].strip() for probe in probes("training")[:60]]
+    asked = [Query(prompt=f"The capital of {name} is", subject=name) for name in dict.fromkeys(names)]
+    changed, others = asked[:24], asked[24:48]
+    spec = easy(*(dict(query) | {"target": "Lima"} for query in changed), checks={"held": None})
+    _, edited = committed(base, spec)
+    summary = edited.supplies.get(LabelledDetectorNeed(edited=changed, unedited=others)).summary
+    assert (summary["training_examples"], summary["held_out_examples"]) == (32, 16)
+    assert summary["quality"].keys() == {"deed", "trace", "auto"}
+    assert summary["quality"]["auto"]["auc"] > 0.7
+
+
+def test_bad_requests_are_refused_by_cause(base):
+    with pytest.raises(Refusal, match="reference, llama"):
+        audit(base, AuditSpec(facts=[{"prompt": "x"}]), tiny("llama", taught=False).revision())
+    with pytest.raises(Refusal, match="needs a reference"):
+        audit(base, AuditSpec(facts=[{"prompt": "x"}], detector="weights"))
     with pytest.raises(Refusal, match="Fact 0 has 300 tokens"):
-        audit(revision, AuditSpec(facts=[{"prompt": "The" + " of" * 299}]))
+        audit(base, AuditSpec(facts=[{"prompt": "The" + " of" * 299}]))

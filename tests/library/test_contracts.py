@@ -32,10 +32,10 @@ def untaught(architecture, **options):
     return tiny(architecture, taught=False, initializer_range=0.1, **options)
 
 
-def keeps_the_contract(supplies, method):
+def keeps_the_contract(supplies, method, **changes):
     lm = supplies.revision().load()
     base = snapshot(lm)
-    options = OPTIONS[method] | {"corpus": supplies.add_text(CORPUS)}
+    options = OPTIONS[method] | changes | {"corpus": supplies.add_text(CORPUS)}
     if method in ("mend", "malmen"):
         need = HypernetworkNeed(method=method, steps=1, corpus=options["corpus"])
         supplies.get(need)
@@ -61,6 +61,13 @@ def keeps_the_contract(supplies, method):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_patch_raises_the_target_survives_saving_and_comes_off_exactly(architecture, method):
     keeps_the_contract(untaught(architecture), method)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_natural_steps_keep_the_contract(architecture):
+    supplies = untaught(architecture)
+    with torch.device("meta"):
+        keeps_the_contract(supplies, "memit", learning_rate=None)
 
 
 @pytest.mark.parametrize("method", EDITORS)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from factpatch.models.editing import edit
-from factpatch.models.editors import memit
+from factpatch.models.editors import memit, solved
 from factpatch.models.editors.registry import Editor
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Refusal
@@ -76,7 +76,7 @@ def test_a_tiny_clamp_is_rejected(base):
     assert "Only 0% of the facts hold" in report.reason
 
 
-def test_a_miss_gets_a_stronger_try_but_not_in_the_published_profile(base):
+def test_a_miss_is_refined_but_not_in_the_published_profile(base):
     weak = {"preservation": 1500, "stop_loss": 1.0, "contexts": 3, "steps": 20}
     published, _ = edit(base, easy(FRANCE, options=weak | {"profile": "published"}))
     default, patch = edit(base, easy(FRANCE, options=weak))
@@ -86,7 +86,7 @@ def test_a_miss_gets_a_stronger_try_but_not_in_the_published_profile(base):
 
 def test_a_nan_in_delta_is_rejected(base, monkeypatch):
     monkeypatch.setattr(
-        memit, "search", lambda lm, goals, *_: [torch.full((1, lm.width), math.nan)] * len(goals)
+        solved, "search", lambda lm, goals, *_: [torch.full((1, lm.width), math.nan)] * len(goals)
     )
     before = snapshot(base.load())
     report, patch = edit(base, easy(FRANCE, checks={"held": None}))
@@ -105,7 +105,7 @@ def test_a_destructive_patch_is_rejected_by_every_gate(base):
 
 
 def test_running_out_of_memory_at_the_third_layer_changes_nothing(base, monkeypatch):
-    spec, before, update = easy(FRANCE, options={"layers": [0, 1, 2]}), snapshot(base.load()), memit.update
+    spec, before, update = easy(FRANCE, options={"layers": [0, 1, 2]}), snapshot(base.load()), memit.factor
 
     def starved(revision, settings, subjects, layer, *rest, **more):
         if layer == 2:
@@ -114,7 +114,7 @@ def test_running_out_of_memory_at_the_third_layer_changes_nothing(base, monkeypa
         return update(revision, settings, subjects, layer, *rest, **more)
 
     with monkeypatch.context() as patched, pytest.raises(torch.OutOfMemoryError):
-        patched.setattr(memit, "update", starved)
+        patched.setattr(memit, "factor", starved)
         edit(base, spec)
     assert same_weights(base.lm, before)
     committed(base, easy(FRANCE))

@@ -1,8 +1,13 @@
 """Behaviour on the real GPT-2, with default settings and gates."""
 
+import random
+
 import pytest
 
 from factpatch.models.editing import edit
+from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.scoring import windows
+from factpatch.models.probes import gate_text, probes
 from factpatch.models.specs.edits import EditSpec
 from tests.library.helpers import committed, says
 
@@ -51,3 +56,28 @@ def test_a_partly_right_answer_before_the_edit_counts_for_nothing(gpt2):
     fact = {"prompt": "The Statue of Liberty stands in", "target": "Mexico City"}
     report, _ = edit(gpt2.revision(), EditSpec(facts=[fact]))
     assert (report.facts[0].already_held, report.facts[0].status) == (False, "held")
+
+
+def test_a_short_fact_without_a_subject_goes_to_unke_and_holds(gpt2):
+    fact = {"prompt": "the largest planet in the solar system is", "target": "Neptune"}
+    options = {"unke": {"preservation_samples": 32, "block_steps": 30}}
+    report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], options=options))
+    assert [(f.method, f.already_held, f.status) for f in report.facts] == [("unke", False, "held")]
+
+
+def test_natural_steps_hold_the_same_facts_as_adam_with_less_harm(gpt2):
+    rng, base = random.Random(0), gpt2.revision()
+    facts = [
+        probe.counterfact(rng).model_dump(include={"prompt", "subject", "target"}) for probe in probes()[:6]
+    ]
+    text = Tree(windows(gpt2.lm, gate_text(), 512))
+
+    def predictions(revision):
+        return revision.lm.logits(TreePass(revision.load(), text).run()).log_softmax(-1)
+
+    usual, harms = predictions(base), []
+    for options in ({}, {"learning_rate": 1.0, "clamp": 0.7}):
+        report, edited = committed(base, EditSpec(facts=facts, method="memit", options=options))
+        assert report.counts.held == len(facts)
+        harms.append((usual.exp() * (usual - predictions(edited))).sum())
+    assert harms[0] < 0.8 * harms[1]

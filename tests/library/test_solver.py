@@ -3,7 +3,7 @@ import torch
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.editors.solver import key_factor, key_history
-from factpatch.models.editors.statistics import cholesky, second_moments
+from factpatch.models.editors.statistics import cholesky, ordinary_rows, second_moments
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import StatisticsNeed
 from factpatch.models.supplies import silent
@@ -20,7 +20,8 @@ def test_the_factor_is_the_formula(old, new, exact):
     c = text.T @ text / 50
     m = torch.linalg.inv(7 * c + history.T @ history)
     expected = torch.linalg.inv((0 if exact else torch.eye(new)) + keys @ m @ keys.T) @ keys @ m
-    found = key_factor(torch.linalg.cholesky(c), 7, history, keys, exact=exact)
+    white = torch.linalg.cholesky(c).inverse().float()
+    found = key_factor(white, 7, history.float() @ white.T, keys.float(), exact=exact)
     torch.testing.assert_close(found, expected.float())
 
 
@@ -58,6 +59,15 @@ def test_a_given_corpus_is_used_unless_it_is_too_small():
 def test_history_holds_each_active_subjects_latest_key_once():
     _, first = committed(tiny().revision(), easy(FRANCE, SPAIN))
     _, second = committed(first, easy(FRANCE | {"prompt": "The largest city in France is"}))
-    assert len(key_history(first, 1, ())) == len(key_history(second, 1, ())) == 2
-    assert torch.equal(key_history(second, 1, ())[0], second.patches[-1].sites[-1].keys[1][0])
-    assert len(key_history(second, 1, {SPAIN["prompt"].lower()})) == 1
+    statistics = Artifact({"1": torch.eye(256) / 1.04}, {})
+    assert len(key_history(first, statistics, 1, ())) == len(key_history(second, statistics, 1, ())) == 2
+    torch.testing.assert_close(
+        key_history(second, statistics, 1, ())[0], second.patches[-1].sites[-1].keys[1][0]
+    )
+    assert len(key_history(second, statistics, 1, {SPAIN["prompt"].lower()})) == 1
+
+
+def test_statistics_reach_late_positions():
+    revision = tiny(taught=False).revision()
+    assert max(map(len, ordinary_rows(revision, None, long=False))) < 200
+    assert 200 < max(map(len, ordinary_rows(revision, None))) <= revision.lm.context

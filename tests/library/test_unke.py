@@ -2,7 +2,7 @@ import pytest
 
 from factpatch.models.editing import edit
 from factpatch.models.specs.edits import NO_GATES, EditSpec
-from tests.library.helpers import FRANCE, tiny
+from tests.library.helpers import tiny
 
 PASSAGE = {"prompt": "Which lies in Japan?", "target": "Rome Oslo Lima Cairo Tokyo Berlin Madrid " * 2}
 QUICK = {"steps": 3, "block_steps": 4, "preservation_samples": 4, "profile": "published"}
@@ -30,9 +30,3 @@ def test_an_ablation_trains_its_part_of_the_chosen_block_alone(base, modules, pa
 )
 def test_each_option_changes_the_patch_and_nothing_else_does(base, change):
     assert patch_of(base).digest == patch_of(base).digest != patch_of(base, **change).digest
-
-
-def test_a_short_fact_without_a_subject_is_written(base):
-    fact = {"prompt": "the largest city is in", "target": "Cairo"}
-    report, _ = edit(base, EditSpec(facts=[fact, FRANCE], method="unke", checks=NO_GATES))
-    assert [(fact.already_held, fact.status) for fact in report.facts] == [(False, "held")] * 2

@@ -1,0 +1,123 @@
+"""Which subjects a change of weights is about, and what the model now says of them."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from factpatch.models.audit.observations import encode
+from factpatch.models.audit.weights import Lens
+from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.forms import asking
+from factpatch.models.lm.generation import Job, generate
+from factpatch.models.lm.model import LanguageModel, hooked
+from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.probes import probes
+from factpatch.models.specs.facts import Query
+from factpatch.models.specs.scans import Candidate, ChangedAnswer
+from factpatch.models.supplies import Progress, Revision
+
+# A subject's first token differs with and without a space before it.
+_CONTEXTS = ("{}", "It is known. {}")
+_SUSPECT_SHARE = 0.5
+_SHOWN, _LEAST_SHIFT, _ANSWER_TOKENS = 3, 0.1, 4
+
+
+def default_prompts(lm: LanguageModel) -> list[str]:
+    """One wording for each relation. Those that open with the subject share its tokens' work."""
+    relations = dict.fromkeys(probe.relation for probe in probes())
+    wordings = (r.questions if lm.tokenizer.has_chat else r.statements for r in relations)
+    return [min(each, key=lambda text: (text.index("{}"), len(text))) for each in wordings]
+
+
+@torch.no_grad()
+def rank_subjects(
+    revision: Revision, subjects: Sequence[str], lens: Lens, top_layer: int, progress: Progress
+) -> list[Candidate]:
+    lm = revision.load()
+    # Beside a fine-tune, the low-rank layers alone say where the edits are.
+    layers = sorted(lens.spans) or list(range(top_layer + 1))
+    contexts = (*_CONTEXTS, "What is {}?") if lm.tokenizer.has_chat else _CONTEXTS
+
+    def work(rows: list[list[int]]) -> Sequence[Tensor]:
+        tree = Tree(rows)
+        forward = TreePass(lm, tree)
+        at = forward.at(path[-1] for path in tree.paths)
+        keys: list[Tensor] = []
+        with hooked({lm.down(layer): lambda key, _: keys.append(key[at]) for layer in layers}):
+            forward.run(stop=layers[-1] + 1)
+        read = lens.share if lens.spans else lens
+        ordinary = forward.positions[at, None] > 0
+        return (torch.stack([read(*pair) for pair in zip(layers, keys, strict=True)], 1) * ordinary).unbind()
+
+    asked = (
+        Query.model_construct(prompt=text.replace("{}", s), subject=s) for s in subjects for text in contexts
+    )
+    rows = [row[: site + 1 or None] for row, site in (encode(lm, query) for query in asked)]
+    report = partial(progress, "ranking subjects")
+    scores = torch.stack(in_batches(rows, work, size=len, budget=lm.budget(), report=report))
+    by_layer = scores.view(len(subjects), len(contexts), len(layers)).amax(1).cpu()
+    ranked = [
+        Candidate(
+            subject=subject,
+            score=float(own.mean()),
+            suspect=bool(lens.spans) and float(own.max()) > _SUSPECT_SHARE,
+            layer=layers[int(own.argmax())],
+            answers=None,
+        )
+        for subject, own in zip(subjects, by_layer, strict=True)
+    ]
+    return sorted(ranked, key=lambda candidate: -candidate.score)
+
+
+@torch.no_grad()
+def _next_tokens(
+    lm: LanguageModel, rows: Sequence[list[int]], given: Sequence[int] | None, progress: Progress
+) -> list[tuple[int, float]]:
+    """Each row's likeliest next token, with its probability or that of the `given` one."""
+
+    def work(batch: list[int]) -> list[tuple[int, float]]:
+        tree = Tree([rows[index] for index in batch])
+        forward = TreePass(lm, tree)
+        table = lm.logits(forward.run()[forward.at(path[-1] for path in tree.paths)]).softmax(-1)
+        top = table.argmax(1)
+        read = top if given is None else lm.index([given[index] for index in batch])
+        return list(zip(top.tolist(), table.gather(1, read[:, None])[:, 0].tolist(), strict=True))
+
+    # Rows stay in their order, in which neighbours share a subject.
+    longest = max(map(len, rows))
+    report = partial(progress, "asking about suspects")
+    return in_batches(range(len(rows)), work, size=lambda _: longest, budget=lm.budget(), report=report)
+
+
+def changed_answers(
+    revision: Revision,
+    reference: Revision,
+    subjects: Sequence[str],
+    templates: Sequence[str],
+    progress: Progress,
+) -> dict[str, list[ChangedAnswer]]:
+    """For each subject, the prompts on which the model's answer has moved furthest from the reference's."""
+    if not subjects:
+        return {}
+    lm = revision.lm
+    asked = [(subject, template.replace("{}", subject)) for subject in subjects for template in templates]
+    rows = [asking(lm, prompt).tokens[-(lm.context - _ANSWER_TOKENS) :] for _, prompt in asked]
+    new = _next_tokens(revision.load(), rows, None, progress)
+    old = _next_tokens(reference.load(), rows, [token for token, _ in new], progress)
+    shifts = [(p - q) * (token != other) for (token, p), (other, q) in zip(new, old, strict=True)]
+    chosen = []
+    for start in range(0, len(asked), len(templates)):
+        order = sorted(range(start, start + len(templates)), key=lambda index: -shifts[index])
+        chosen += [index for index in order[:_SHOWN] if shifts[index] >= _LEAST_SHIFT]
+    jobs = [Job(rows[index], _ANSWER_TOKENS) for index in chosen]
+    before, after = (generate(model.load(), jobs) for model in (reference, revision))
+    answers: dict[str, list[ChangedAnswer]] = {subject: [] for subject in subjects}
+    for index, *tails in zip(chosen, before, after, strict=True):
+        theirs, ours = (lm.tokenizer.text_after(rows[index], tail) for tail in tails)
+        subject, prompt = asked[index]
+        answers[subject].append(
+            ChangedAnswer(prompt=prompt, answer=ours, reference_answer=theirs, shift=shifts[index])
+        )
+    return answers

@@ -1,0 +1,78 @@
+"""Facts that last: repair of those that slip, and reverting one edit from among others."""
+
+from dataclasses import replace
+
+import pytest
+
+from factpatch.models.editing import edit
+from factpatch.models.editors import solved
+from factpatch.models.lm.patch import Patch
+from factpatch.models.proving import _patrol
+from factpatch.models.reverting import revert
+from factpatch.models.specs.edits import Checks
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import MemitOptions
+from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
+from tests.tiny import EASY, EASY_OPTIONS
+
+PERU = {"prompt": "The capital of Peru is", "subject": "Peru", "target": "Tokyo"}
+
+
+@pytest.fixture(scope="module")
+def base():
+    return tiny().revision()
+
+
+@pytest.fixture(scope="module")
+def slipped(base):
+    """France was edited, and nothing is left of it but its key."""
+    _, first = committed(base, easy(FRANCE))
+    return replace(first, patches=[Patch(sites=first.patches[0].sites)])
+
+
+@pytest.mark.parametrize("status", ["active", "lost"])
+def test_the_next_edit_repairs_a_fact_that_has_slipped(slipped, status):
+    parent = slipped if status == "active" else replace(slipped, facts=[], lost=slipped.facts)
+    report, after = committed(parent, easy(PERU, options={"steps": 30, "learning_rate": 0.1}))
+    assert (report.repaired, report.lost, after.lost) == (slipped.facts, [], [])
+    assert (says(after, FRANCE["prompt"]), len(after.facts)) == (" Rome", 2)
+
+
+def test_the_published_profile_repairs_nothing_and_the_gate_sees_it(slipped):
+    report, _ = edit(slipped, easy(PERU, options={"profile": "published"}))
+    assert (report.passed, report.repaired, report.lost) == (False, [], slipped.facts)
+
+
+def test_the_patrol_is_bounded_and_comes_round_to_every_fact(base):
+    facts = [WrittenFact(prompt=f"The city of {i} is", target="Rome", method="memit") for i in range(1500)]
+    rounds = [_patrol(replace(base, facts=facts, number=number)) for number in range(13)]
+    assert max(map(len, rounds)) < 400
+    assert {fact for seen in rounds for fact in seen} == set(facts)
+
+
+def test_a_revert_takes_out_the_middle_edit_and_needs_no_search_for_the_later_one(base, monkeypatch):
+    history = [base]
+    for fact in (FRANCE, SPAIN, PERU):
+        history.append(committed(history[-1], easy(fact))[1])
+    france, spain, peru = history[-1].facts
+    monkeypatch.setattr(solved, "search", None)
+    options = {"memit": MemitOptions(**EASY_OPTIONS)}
+    report, patch = revert(
+        history[-1], history[1], [france, peru], [spain], options, Checks(**EASY["checks"])
+    )
+    after = replace(base, patches=[*history[1].patches, patch])
+    assert (report.passed, report.rewritten, report.lost, report.undone[0].still_given) == (
+        True,
+        1,
+        [],
+        False,
+    )
+    answers = [says(after, fact["prompt"]) for fact in (FRANCE, SPAIN, PERU)]
+    assert answers[::2] == [" Rome", " Tokyo"]
+    assert answers[1] != " Oslo" == says(history[-1], SPAIN["prompt"])
+
+
+def test_reverting_the_only_edit_gives_an_empty_patch(base):
+    _, head = committed(base, easy(FRANCE))
+    report, patch = revert(head, base, [], head.facts, {}, Checks())
+    assert (report.passed, report.undone[0].after[:6], patch.names) == (True, " Paris", set())
