@@ -32,6 +32,7 @@ class Benchmark(NamedTuple):
     """It is run on the chat model."""
     questions: str | None = None
     editors: tuple[str, ...] = tuple(EDITORS)
+    """Only UnKE is made for passages."""
 
     @property
     def columns(self) -> dict[str, Metric]:
@@ -55,7 +56,7 @@ BENCHMARKS = {
         "multiple_choice",
         "factscore",
         True,
-        editors=("memit", "unke"),
+        editors=("unke",),
     ),
 }
 

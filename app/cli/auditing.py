@@ -16,6 +16,7 @@ from factpatch.app.cli.files import (
     Source,
     check_output,
     dataset_of,
+    is_file,
     reading,
 )
 from factpatch.app.cli.following import follow
@@ -52,7 +53,7 @@ def audit(
     if (prompt is None) == (file is None) or (subject is not None and prompt is None):
         raise typer.BadParameter("give either PROMPT, with its --subject if you like, or --file")
     # Auditing a file's name as a prompt would give a clean verdict on nothing.
-    if prompt is not None and Path(prompt).suffix and Path(prompt[:255]).is_file():
+    if prompt is not None and subject is None and is_file(prompt):
         prompt, file = None, prompt
     check_output("audit", output, file)
     with connect(url) as client:

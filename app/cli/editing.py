@@ -16,6 +16,7 @@ from factpatch.app.cli.files import (
     Source,
     check_output,
     dataset_of,
+    is_file,
     reading,
 )
 from factpatch.app.cli.following import follow
@@ -96,7 +97,7 @@ def edit(
     if len(given(prompt=prompt, file=file, facts_from=facts_from)) != 1:
         raise typer.BadParameter("give PROMPT and TARGET, a file, or --facts-from")
     if prompt is not None and target is None:
-        if not Path(prompt[:255]).exists():
+        if not is_file(prompt):
             raise typer.BadParameter(f"there is no file {prompt!r}; if it is a prompt, add its TARGET")
         prompt, file = None, prompt
     if subject is not None and prompt is None:

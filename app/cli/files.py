@@ -1,6 +1,7 @@
 """Files in and out."""
 
 import os
+import re
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +37,14 @@ Output = Annotated[
 
 def reading(skip: bool, columns: list[str] | None, sheet: str | None, encoding: str | None) -> FileOptions:
     return FileOptions(skip_bad_rows=skip, columns=columns or [], sheet=sheet, encoding=encoding)
+
+
+def is_file(text: str) -> bool:
+    """Whether an argument that may also be a prompt is meant as a file, even a misspelled one."""
+    try:
+        return bool(re.fullmatch(r"\S+\.(csv|tsv|xlsx|jsonl?)", text, re.IGNORECASE)) or Path(text).is_file()
+    except OSError:
+        return False
 
 
 def dataset_of(client: Client, source: str | None, options: FileOptions | None = None) -> str | None:

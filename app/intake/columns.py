@@ -29,11 +29,13 @@ _NAMES = {
     "neighbors": [
         "neighbor neighbors neighbour neighbours neighborhood_prompts neighbourhood_prompts locality_prompt"
     ],
+    "system_prompt": ["system_prompt"],
     "aliases": ["alias aliases"],
     "ref": ["ref", "id case_id known_id", "reference key ticket"],
     "choices": ["choices options"],
 }
 LISTS = {"paraphrases", "neighbors", "aliases", "choices"}
+_MOST_COLUMNS = 50
 Columns = dict[str, list[str]]
 
 
@@ -87,6 +89,8 @@ def match(names: Iterable[str], chosen: Mapping[str, str]) -> Columns:
             raise unreadable(f"The file has no column {column!r} for the {field}.", "columns")
     columns = {field: found[min(found)] for field, found in tiers.items()}
     for field, found_in in columns.items():
+        if len(found_in) > _MOST_COLUMNS:
+            raise unreadable(f"{len(found_in):,} columns hold {field}, and {_MOST_COLUMNS} may.")
         if len(found_in) > 1 and field not in LISTS:
             raise unreadable(
                 f"Both {found_in[0]!r} and {found_in[1]!r} could be the {field}. "

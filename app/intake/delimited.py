@@ -20,6 +20,7 @@ def separator_of(text: str, chosen: Mapping[str, str]) -> tuple[int, str]:
 
 def read(text: str, chosen: Mapping[str, str]) -> Table:
     separator = separator_of(text, chosen)[1]
+    check_rows(0, text.count(separator))
     rows = list(_rows(text, separator))
     # Spreadsheets quote TSV as they do CSV. Most other programs do not quote it at all.
     if separator == "\t" and any(isinstance(cells, Fault) for _, cells in rows):

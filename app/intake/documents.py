@@ -36,6 +36,8 @@ _DECODER = json.JSONDecoder(
 
 
 def read(text: str, chosen: Mapping[str, str]) -> Table:
+    # Before parsing, where an empty list of two bytes takes twenty times that.
+    check_rows(0, text.count(","))
     try:
         values = _values(text)
     except RecursionError:

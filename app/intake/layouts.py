@@ -59,10 +59,11 @@ def _own_case(columns: Columns, row: Values) -> Case:
     return Case(**_fields(columns, row))
 
 
-def _case(subject: str | None = None, **fields: Any) -> Sequence[Case]:
+def _case(row: Values, subject: str | None = None, **fields: Any) -> Sequence[Case]:
     """A benchmark's subject may be spelled otherwise than in its prompt. It is then left to be inferred."""
     prompt = fields["prompt"] or ""
     usable = subject and ("{}" in prompt or find_phrase(prompt, subject))
+    fields["ref"] = row.text("ref") or row.text("case_id") or row.text("id")
     given = {name: value for name, value in fields.items() if value is not None}
     return [Case(subject=subject if usable else None, **given)]
 
@@ -89,18 +90,19 @@ def _counterfact(row: Values) -> Sequence[Case]:
         raise ValueError(f"requested_rewrite holds {len(rewrites)} rewrites; give one")
     rewrite = Values(rewrites[0], "requested_rewrite")
     return _case(
+        row,
         prompt=rewrite.text("prompt"),
         subject=rewrite.text("subject"),
         target=rewrite.text("target_new"),
         previous=rewrite.text("target_true"),
         paraphrases=row.texts("paraphrase_prompts"),
         neighbors=row.texts("neighborhood_prompts"),
-        ref=row.text("case_id"),
     )
 
 
 def _flat_counterfact(row: Values) -> Sequence[Case]:
     return _case(
+        row,
         **_easyedit(row),
         neighbors=row.texts("locality_prompt"),
         questions=_asking("unrelated", row.text("locality_prompt"), row.texts("locality_ground_truth")),
@@ -114,7 +116,6 @@ def _easyedit(row: Values) -> Fields:
         "target": row.text("target_new"),
         "previous": _first(row.texts("ground_truth")),
         "paraphrases": row.texts("rephrase_prompt") + row.texts("rephrase"),
-        "ref": row.text("ref") or row.text("case_id"),
     }
 
 
@@ -122,6 +123,7 @@ def _zsre(row: Values) -> Sequence[Case]:
     unrelated = (row.text("loc") or "").removeprefix("nq question: ")
     unrelated += "?" if unrelated and not unrelated.endswith("?") else ""
     return _case(
+        row,
         prompt=row.text("src"),
         subject=row.text("subject"),
         target=row.text("alt"),
@@ -129,7 +131,6 @@ def _zsre(row: Values) -> Sequence[Case]:
         paraphrases=row.texts("rephrase"),
         neighbors=[unrelated] if unrelated else [],
         questions=_asking("unrelated", unrelated, row.texts("loc_ans")),
-        ref=row.text("ref"),
     )
 
 
@@ -151,12 +152,14 @@ def _knowedit_questions(row: Values) -> Fields:
 
 
 def _knowedit(row: Values) -> Sequence[Case]:
-    return _case(**_easyedit(row), **_knowedit_questions(row))
+    return _case(row, **_easyedit(row), **_knowedit_questions(row))
 
 
 def _wikibio(row: Values) -> Sequence[Case]:
     fields = _knowedit_questions(row)
-    return _case(prompt=row.text("text"), subject=row.text("concept"), target=row.text("labels"), **fields)
+    return _case(
+        row, prompt=row.text("text"), subject=row.text("concept"), target=row.text("labels"), **fields
+    )
 
 
 def _second_hops(row: Values) -> Sequence[Question]:
@@ -169,6 +172,7 @@ def _second_hops(row: Values) -> Sequence[Question]:
 
 def _kebench(row: Values) -> Sequence[Case]:
     return _case(
+        row,
         prompt=row.text("first_question"),
         target=row.text("new_first_answer"),
         aliases=row.texts("new_first_answer_aliases"),
@@ -190,12 +194,12 @@ def _unkebench(row: Values) -> Sequence[Case]:
         raise ValueError("mmlu_questions, mmlu_choices and mmlu_answer differ in length; give as many")
     parts = (Values({"question": q, "choices": c, "answer": a}) for q, c, a in zip(*mmlu, strict=True))
     return _case(
+        row,
         prompt=row.text("question"),
         target=row.text("answer"),
         paraphrases=row.texts("para_question"),
         questions=_paired("sub_question", row, "sub_question", "sub_answer"),
         choices=[choice for part in parts for choice in _mmlu(part)],
-        ref=row.text("id"),
     )
 
 

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from datetime import date
 from decimal import ROUND_HALF_UP, Decimal
+from itertools import islice
 from typing import Any
 
 from openpyxl import load_workbook
@@ -16,6 +17,7 @@ from factpatch.app.intake.limits import MOST_UNPACKED_BYTES, check_rows, too_lar
 from factpatch.app.intake.records import Fault, Row, Table, find_header, table_of
 
 _MOST_PACKING = 100
+_TOP_ROWS = 1000
 _SMALL = 4 * 2**20
 _NUMBER = re.compile(r"([$€£¥]?)(#,##)?(0+)(?:\.(0+))?(%?)")
 _DATE_PART = re.compile(r"y+|m+|d+")
@@ -65,7 +67,7 @@ def _choose(pages: list[Any], chosen: Mapping[str, str], sheet: str | None) -> A
                 return page
         raise unreadable(f"There is no sheet {sheet!r}. The workbook has {_titles(pages)}.", "sheet")
     visible = [page for page in pages if page.sheet_state == "visible"]
-    strengths = [find_header(_rows(page), chosen)[0] for page in visible]
+    strengths = [find_header(_rows(page, _TOP_ROWS), chosen)[0] for page in visible]
     # A lone `Question` on a page of notes is no rival to a real header.
     least = min(2, max(strengths))
     likely = [page for page, strength in zip(visible, strengths, strict=True) if strength >= least]
@@ -78,11 +80,11 @@ def _titles(pages: list[Any]) -> str:
     return ", ".join(repr(page.title) for page in pages)
 
 
-def _rows(page: Any) -> Iterator[Row]:
+def _rows(page: Any, most: int | None = None) -> Iterator[Row]:
     # Many programs state a sheet's extent wrongly, and openpyxl would stop at it.
     page.reset_dimensions()
     cells = 0
-    for number, row in enumerate(page.iter_rows(), 1):
+    for number, row in enumerate(islice(page.iter_rows(), most), 1):
         filled = {
             column: _shown(cell)
             for column, cell in enumerate(row)

@@ -16,7 +16,7 @@ class FileOptions(Spec):
 
     skip_bad_rows: bool = False
     """Go on without the rows that are reported as bad."""
-    columns: list[Annotated[Text, Field(pattern=r"^[a-z]+=.")]] = Field(default_factory=list)
+    columns: list[Annotated[Text, Field(pattern=r"^[a-z_]+=.")]] = Field(default_factory=list)
     """The column of a field, as in `prompt=Frage`."""
     sheet: Text | None = None
     encoding: Text | None = None

@@ -66,6 +66,7 @@ class Examiner:
     progress: Progress
 
     def facts(self, places: Sequence[int]) -> None:
+        freely = self.spec.metrics is not None or any(case.aliases for case in self.spec.facts)
         for chunk in self._chunks("scoring facts", places):
             cases = {place: self.spec.facts[place] for place in chunk}
             own = [(place, written(case, self.spec)) for place, case in cases.items()]
@@ -74,7 +75,9 @@ class Examiner:
                 "paraphrase_", [(i, reworded(f, text)) for i, f in own for text in cases[i].paraphrases]
             )
             self._prefer(cases)
-            self._ask([asked for place, case in cases.items() for asked in _questions(place, case)])
+            self._ask(
+                [asked for place, case in cases.items() for asked in _questions(place, case, freely=freely)]
+            )
             self.choices([(place, choice) for place, case in cases.items() for choice in case.choices])
             if self._wants("fluency"):
                 self._ramble(own)
@@ -202,9 +205,9 @@ def check_lengths(lm: LanguageModel, spec: EvaluationSpec) -> None:
                 lm.check_length(len(example.inputs), f"Fact {place}", f"facts.{place}")
 
 
-def _questions(place: int, case: Case) -> Iterator[tuple[Metric, Owner, Question]]:
+def _questions(place: int, case: Case, *, freely: bool) -> Iterator[tuple[Metric, Owner, Question]]:
     yield from ((_OF_QUESTIONS[question.kind], place, question) for question in case.questions)
-    if case.aliases:
+    if freely:
         yield "ori_acc", place, case.question()
         for text in case.paraphrases:
             yield "para_acc", place, case.question().model_copy(update={"prompt": text})

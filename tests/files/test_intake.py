@@ -220,7 +220,7 @@ def test_a_zip_bomb_is_refused_before_it_is_unpacked():
     assert refusal(file.getvalue(), "a.xlsx").status == 413
 
 
-@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_ROWS"])
+@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_ROWS", "MOST_CELLS"])
 @pytest.mark.parametrize("name", ["plain.csv", "book.xlsx", "list.json", "upper.jsonl"])
 def test_a_file_past_a_limit_is_refused(monkeypatch, limit, name):
     monkeypatch.setattr(limits, limit, 2)

@@ -1,13 +1,18 @@
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
+import tokenizers
 import torch
+from tokenizers import decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 from factpatch.models.lm import generation
 from factpatch.models.lm.completion import begin, complete, finish
 from factpatch.models.lm.sampling import choose
 from factpatch.models.lm.spelling import spell
+from factpatch.models.lm.tokenizer import Tokenizer
 from factpatch.models.specs.completions import Sampling
 from tests.library.helpers import tiny
 
@@ -71,6 +76,20 @@ def test_a_stream_holds_back_half_a_character_and_the_start_of_a_stop_string(lm)
 def test_tokens_spell_their_text(lm):
     text = "The Zürich 😀\n city"
     assert b"".join(spell(lm, token) for token in lm.tokenizer.plain(text).tokens) == text.encode()
+
+
+def test_sentencepiece_tokens_keep_their_spaces_and_their_bytes():
+    pieces = ["▁", "a", "b", "▁a", "<0xC3>", "<0xBC>"]
+    backend = tokenizers.Tokenizer(
+        models.BPE({p: i for i, p in enumerate(pieces)}, [("▁", "a")], byte_fallback=True)
+    )
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    backend.decoder = decoders.Sequence(steps)
+    lm = SimpleNamespace(
+        memo={}, tokenizer=Tokenizer(PreTrainedTokenizerFast(tokenizer_object=backend), None)
+    )
+    assert [spell(lm, token) for token in range(7)] == [b" ", b"a", b"b", b" a", b"\xc3", b"\xbc", b""]
 
 
 def test_log_probabilities_are_finite_even_where_the_models_are_not(lm):

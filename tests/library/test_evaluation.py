@@ -51,7 +51,7 @@ def test_scores_of_a_model_that_knows_one_of_two_facts(editable):
     report = editable.evaluate([true, false], questions=[*shared, question("England", "London", "target")])
     expected = {"generates": 0.5, "paraphrase_generates": 0.5, "ES": 0.5, "token_accuracy": 0.5}
     # Spain's prompt has another answer than Tokyo, so it is no neighbour for NS.
-    expected |= {"NS": 0.5, "portability": 1, "loc_factscore": 1, "ori_acc": 1, "para_acc": 1}
+    expected |= {"NS": 0.5, "portability": 1, "loc_factscore": 1, "ori_acc": 0.5, "para_acc": 1}
     expected |= {"src_acc": 0.5, "tgt_acc": 1}
     assert values(report).items() >= expected.items()
     assert [fact.scores["generates"] for fact in report.facts] == [1, 0]

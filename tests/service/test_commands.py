@@ -10,6 +10,7 @@ from openpyxl import Workbook
 
 from factpatch.app import client
 from factpatch.app.cli import main
+from factpatch.app.schemas.endpoints import Endpoint
 from tests.service.api import EASY_FLAGS, UNGATED, fact
 from tests.service.live import working
 from tests.tiny import EASY_OPTIONS
@@ -34,8 +35,13 @@ def run(live, monkeypatch, capsys, tmp_path):
         with pytest.raises(SystemExit) as ended:
             main()
         out, err = capsys.readouterr()
-        assert (ended.value.code or 0) == code, out + err
-        return SimpleNamespace(out=out, err=err, json=json.loads(out) if "--json" in arguments else None)
+        assert (ended.value.code or 0) in ((0, 5, 6) if code is None else (code,)), out + err
+        return SimpleNamespace(
+            code=ended.value.code or 0,
+            out=out,
+            err=err,
+            json=json.loads(out) if "--json" in arguments else None,
+        )
 
     return command
 
@@ -112,11 +118,55 @@ def test_an_evaluation_gates_a_pipeline(run, name, tmp_path):
     assert "ES is 0.5" in missed.err and "NS was not measured" in missed.err
 
 
+def test_a_revert_and_a_scan_say_what_they_found(run, name, tmp_path):
+    edit = run("edit", name, FRANCE, "Rome", "--subject", "France", "--json", *EASY_FLAGS).json
+    found = run("scan", name, "--subject", "France", "--subject", "Peru", "-o", "scan.html", code=5)
+    assert "France" in found.out and "France" in (tmp_path / "scan.html").read_text()
+    undone = run("revert", edit["id"], *EASY_FLAGS[-2:])
+    assert undone.out.splitlines()[1].startswith("undone") and f"Reverted as {name}@2." in undone.out
+    assert run("scan", name, "--subject", "France", "--json").json["verdict"] == "identical"
+
+
+def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, tmp_path, monkeypatch):
+    """The endpoint is this service, so the worker that audits it also answers for it."""
+    run("edit", name, FRANCE, "Rome", "--subject", "France", *EASY_FLAGS)
+    for label, country in (("edited", "France"), ("unedited", "Japan")):
+        (tmp_path / f"{label}.csv").write_text(
+            "\n".join(["prompt", *(f"{n} You can visit {country}" for n in range(24))])
+        )
+    labelled = ["--edited", "edited.csv", "--unedited", "unedited.csv"]
+    trained = run(
+        "train", "detector", name, *labelled, "--options", '{"features": "pd", "top_k": 10}', "--json"
+    )
+    asked = [
+        "-f",
+        sheet(row("France", "?"), row("Japan", "?")),
+        "--detector",
+        "deed",
+        "--detector-id",
+        trained.json["id"],
+    ]
+    assert "ledger: edit" in run("audit", name, *asked, code=5).out
+
+    monkeypatch.setitem(
+        live.settings.endpoints, "own", Endpoint(url=f"{live.api.base_url}/v1", model=f"{name}@1")
+    )
+    remote, local = (
+        run("audit", *where, *asked, "--json", code=None)
+        for where in ([f"{name}@0", "--endpoint", "own"], [name, "--no-ledger"])
+    )
+    assert [each["answer"][:5] for each in remote.json["facts"]] == [" Rome", " Toky"]
+    for seen, known in zip(remote.json["facts"], local.json["facts"], strict=True):
+        assert seen["p_value"] == pytest.approx(known["p_value"], abs=0.05)
+    counts = remote.json["counts"]
+    assert remote.code == (5 if counts["edited"] else 6 if counts["inconclusive"] else 0)
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "cause"),
     [
-        (["edit", "any", "absent.csv"], 2, "no file"),
-        (["edit", "any", "-f", "absent.csv"], 1, "Cannot use absent.csv"),
+        (["edit", "any", "长" * 300], 2, "add its TARGET"),
+        (["audit", "any", "absent.csv"], 1, "Cannot use absent.csv"),
         (["edit", "any", "-f", "a.csv", "-o", "a.csv"], 2, "is read"),
         (["edit", "any", "A", "b", "-o", "a.pdf"], 2, ".csv"),
         (["edit", "any", "A", "b", "--options", "[]"], 2, "JSON object"),

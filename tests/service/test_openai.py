@@ -5,7 +5,10 @@ import openai
 import pytest
 import torch
 
+from factpatch.app.schemas.endpoints import Endpoint
+from factpatch.models.supplies import silent
 from factpatch.workers import batcher
+from factpatch.workers.endpoints import connected
 from tests.service.api import fact
 from tests.service.live import answering
 from tests.service.servers import until
@@ -183,3 +186,11 @@ def test_a_failure_in_the_middle_of_a_stream_is_an_error(client, name, monkeypat
     )
     with pytest.raises(openai.APIError, match="The worker failed"):
         list(client.completions.create(model=name, prompt=FRANCE, stream=True))
+
+
+def test_an_audit_asks_a_chat_endpoint_questions_in_chat_and_statements_as_text(sqlite_site, client, name):
+    prompts = [FRANCE, QUESTION[0]["content"], JAPAN, FRANCE]
+    with connected(Endpoint(url=str(client.base_url), model=name)) as remote:
+        replies = remote.replies(prompts, 10, 1, silent, chat=True)
+    assert [reply.answer for reply in replies] == [" Paris", "Paris", " Tokyo", " Paris"]
+    assert [len(reply.log_probabilities) for reply in replies] == [10] * 4
