@@ -10,8 +10,9 @@ run: $(INSTALLED)
 demo: $(INSTALLED)
 	$(BIN)/factpatch demo
 
+# A file's tests share slow fixtures, so they stay in one process.
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -60,7 +60,7 @@ class Observations(NamedTuple):
         lengths = self.length[rows]
         shifts = torch.repeat_interleave(self.starts[rows] - (lengths.cumsum(0) - lengths), lengths)
         tokens = torch.arange(len(shifts), device="cpu") + shifts
-        return Observations(*(column[rows] for column in self[:-2]), self.trace[tokens], self.change[tokens])
+        return Observations._make([*(c[rows] for c in self[:-2]), self.trace[tokens], self.change[tokens]])
 
     @staticmethod
     def join(parts: Sequence["Observations"]) -> "Observations":

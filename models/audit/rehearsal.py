@@ -18,7 +18,7 @@ from factpatch.models.editors.routing import route
 from factpatch.models.lm.forms import asking
 from factpatch.models.lm.patch import Patch
 from factpatch.models.probes import Split, probes
-from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.facts import Fact, Query
 from factpatch.models.specs.needs import RehearsalNeed
 from factpatch.models.specs.options import OPTIONS
 from factpatch.models.supplies import Progress, Revision, within
@@ -66,7 +66,7 @@ def scratch_edits(
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
     gauge, words = gauge_of(revision), Wordings(revision, (need.editor, need.seed))
     count = EDITS[need.editor]
-    facts, unedited = list[Fact](), list[list[Fact]]()
+    facts, unedited = list[Fact](), list[list[Query]]()
     sizes: dict[Split, int] = {"training": count, "recall": count // 2}
     for split, size in sizes.items():
         distinct = list({probe.subject: probe for probe in probes(split)}.values())
@@ -80,7 +80,7 @@ def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress)
         rehearsed = revision.drafting(patch)
         lens = Lens(differences(rehearsed, revision), revision, revision.lm.device)
         asked = [
-            (row, words.query(text, facts[row].subject), True)
+            (row, words.query(text, facts[row].subject or ""), True)
             for row in rows
             for text in facts[row].paraphrases
         ]

@@ -97,7 +97,7 @@ def _weight_findings(lm: LanguageModel, found: Differences, edits: int | None) -
         else:
             detail = (
                 f"{len(rewritten)} of {lm.depth} blocks differ densely, by about {size:.2%} of their norm, "
-                "as after a fine-tune or quantising. That can hide edits, so the model is not shown to be clean."
+                "as after a fine-tune or quantising. That can hide edits, so this is no clean result."
             )
             yield ScanFinding(kind="fine_tune", detail=detail, layers=rewritten)
     elif rewritten:
@@ -112,8 +112,8 @@ def _weight_findings(lm: LanguageModel, found: Differences, edits: int | None) -
     explained = {tensor.name for tensor in (*rounded, *dense, *(t for t, _ in found.down.values()))}
     if not found.widespread and (rest := [t.name for t in found.tensors if t.name not in explained]):
         detail = (
-            f"{len(rest)} other tensors differ, such as {rest[0]}, as after MEND, a merged adapter or a change "
-            "to the embeddings."
+            f"{len(rest)} other tensors differ, such as {rest[0]}, as after MEND, a merged adapter or "
+            "a change to the embeddings."
         )
         yield ScanFinding(kind="other_tensors", detail=detail)
 
