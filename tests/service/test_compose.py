@@ -98,7 +98,7 @@ def test_a_workers_private_address_needs_its_token(deployment, postgres):
         [(address, token)] = connection.execute(
             "SELECT address, token FROM workers WHERE address IS NOT NULL"
         )
-    question = {"model": "any", "revision": 0, "prompts": ["The"], "max_tokens": 1, "stop": []}
+    question = {"model": "any", "revision": 0, "prompts": ["The"], "sampling": {"max_tokens": 1}}
     with Api(address) as worker:
         assert (
             worker.post("/complete", json=question, headers={"Authorization": "Bearer no"}).status_code == 401
