@@ -32,6 +32,7 @@ from factpatch.app.api.etags import ETags
 from factpatch.app.api.guard import Guard
 from factpatch.app.api.limits import BodyLimit, RateLimit
 from factpatch.app.api.observing import Observe
+from factpatch.app.dashboard import serving
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ProblemDetails
 from factpatch.app.schemas.openai import OpenAIErrorReply
@@ -51,6 +52,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
         title="factpatch",
         version=health.VERSION,
         description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
         lifespan=_lifespan,
         dependencies=[Depends(authorize)],
@@ -79,6 +81,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     ):
         app.include_router(resource.router, responses=problems.declared(ProblemDetails, problems.MEDIA_TYPE))
     app.include_router(openai.router, responses=problems.declared(OpenAIErrorReply, "application/json"))
+    serving.install(app)
     problems.install(app)
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(StoreCollector(store))

@@ -1,7 +1,7 @@
 from importlib.metadata import version
 
 from fastapi import APIRouter, Request
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from factpatch.app.api.params import Db
@@ -12,11 +12,6 @@ from factpatch.app.store import workers
 
 router = APIRouter(tags=["operations"])
 VERSION = version("factpatch")
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("/docs")
 
 
 @router.get("/healthz")

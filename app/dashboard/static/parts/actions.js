@@ -1,0 +1,91 @@
+// What can be done with a revision. Each asks first, and says what will happen.
+
+import { go, reload, toJob } from "../lib/address.js";
+import { given, path, post, put, remove } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { checkbox, dialog, field, input, select, ticked } from "../lib/forms.js";
+import { button, fold, later } from "../lib/ui.js";
+import { checkFields } from "./checks.js";
+import { firstWritten, refOf, writes } from "./revisions.js";
+
+const started = async (url, body) => go(toJob(await post(url, body)));
+const noteInput = () => input("note", { placeholder: "For the log" });
+
+function revert(model, revision) {
+  const [note, checks] = [noteInput(), checkFields()];
+  const send = () => started(path`/edits/${revision.job}/revert`, given({ note: note.value, checks: checks.values() }));
+  dialog(
+    `Revert the ${revision.kind} of ${refOf(model, revision.number)}`,
+    { action: "Revert", kind: "danger", send },
+    later(async () => h("div.reading", h("p", await firstWritten(model, revision)))),
+    h("p", "This appends a revision without it. The facts of later edits are kept, and written again."),
+    field("Why", note),
+    fold("Advanced", checks.element),
+  );
+}
+
+function rollBack(model, { number }) {
+  const note = noteInput();
+  const send = () => started(path`/models/${model.name}/rollback`, given({ to: number, note: note.value }));
+  dialog(
+    `Roll back to ${refOf(model, number)}`,
+    { action: "Roll back", kind: "danger", send },
+    h("p", "This appends a revision with its weights and facts. The history is kept, and no tag moves. Unfinished edits fail."),
+    field("Why", note),
+  );
+}
+
+function tag(model, { number }) {
+  const name = input("tag", { required: true, placeholder: "live", list: "tags" });
+  const note = noteInput();
+  const url = () => path`/models/${model.name}/tags/${name.value.trim()}`;
+  dialog(
+    `Tag ${refOf(model, number)}`,
+    { action: "Set the tag", send: () => put(url(), given({ revision: number, note: note.value })).then(reload) },
+    field("Tag", name, `Whoever asks ${model.name}@TAG then gets this revision. An existing tag moves here.`),
+    h("datalist", { id: "tags" }, Object.keys(model.tags).map((value) => h("option", { value }))),
+    field("Why", note),
+  );
+}
+
+export function deleteTag(model, name) {
+  const send = () => remove(path`/models/${model.name}/tags/${name}`).then(reload);
+  dialog(`Delete the tag ${name}`, { action: "Delete", kind: "danger", send }, h("p", `Requests for ${model.name}@${name} will then fail.`));
+}
+
+function exportRevision(model, { number }) {
+  const format = select("format", [
+    ["checkpoint", "Checkpoint, for transformers"],
+    ["lora", "LoRA adapter, for PEFT"],
+    ["bundle", "Patch bundle, for another factpatch"],
+  ]);
+  const send = () => started("/exports", { model: refOf(model, number), format: format.value });
+  dialog(`Export ${refOf(model, number)}`, { action: "Export", send }, field("Format", format, "The file shows which facts were edited."));
+}
+
+export function importBundle(model) {
+  const [file, replace] = [input("file", { type: "file", required: true, accept: ".zip" }), checkbox("replace")];
+  const send = () => {
+    const body = new FormData();
+    body.append("file", file.files[0]);
+    body.append("replace", replace.checked);
+    return started(path`/models/${model.name}/import`, body);
+  };
+  dialog(
+    `Import into ${model.name}`,
+    { action: "Import", send },
+    field("Patch bundle", file, "It must have been exported from the same base model."),
+    ticked("Import even if that undoes this model’s own edits", replace),
+  );
+}
+
+export function revisionActions(model, revision, kind) {
+  const action = (text, act, scope, more) =>
+    button(text, () => act(model, revision), { kind, scopes: [scope], "aria-label": `${text}: revision ${revision.number}`, ...more });
+  return model.status === "ready" && [
+    writes(revision) && action("Revert", revert, "edit"),
+    action("Roll back", rollBack, "edit", revision.number === model.head && { disabled: true, title: "This is the head." }),
+    action("Tag", tag, "promote"),
+    action("Export", exportRevision, "edit"),
+  ];
+}

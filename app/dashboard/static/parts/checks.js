@@ -1,0 +1,42 @@
+// The gates: setting them, and how an edit or a revert fared.
+
+import { given } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { percent, times } from "../lib/format.js";
+import { checkbox, numberInput, numberOf, ticked } from "../lib/forms.js";
+import { table } from "../lib/tables.js";
+import { badge, muted } from "../lib/ui.js";
+
+const GATES = {
+  held: { title: "Facts that hold", bound: "at least", format: percent, usual: "0.8" },
+  perplexity: { title: "Perplexity against the parent", bound: "at most", format: times, usual: "auto" },
+  base_perplexity: { title: "Perplexity against the base", bound: "at most", format: times, usual: "1.25" },
+  retained: { title: "Earlier facts that still hold", bound: "at least", format: percent, usual: "0.9" },
+};
+
+export function checkFields() {
+  const gates = Object.entries(GATES).map(([name, { title, bound, usual }]) => {
+    const limit = numberInput(name, { min: 0, placeholder: usual, "aria-label": `${title}: ${bound}` });
+    const on = checkbox(null, { checked: true, onchange: () => (limit.disabled = !on.checked) });
+    return { name, on, limit, shown: [ticked(title, on), h("small", bound), limit] };
+  });
+  const values = () => ({
+    ...given(Object.fromEntries(gates.map(({ name, limit }) => [name, numberOf(limit)]))),
+    ...Object.fromEntries(gates.filter(({ on }) => !on.checked).map(({ name }) => [name, null])),
+  });
+  return { element: h("fieldset.gates", h("legend", "Checks"), gates.map((gate) => gate.shown)), values };
+}
+
+export function checksTable(checks) {
+  const off = ({ name, limit }) => name in GATES && limit == null;
+  const limit = (check) => GATES[check.name] && !off(check) && muted(`${GATES[check.name].bound} ${GATES[check.name].format(check.limit)}`);
+  return table(
+    [
+      ["Check", ({ name }) => GATES[name]?.title ?? "Weights are finite", "main"],
+      ["Measured", ({ name, value, passed }) => GATES[name]?.format(value) ?? (passed ? "yes" : "no"), "number"],
+      ["Limit", limit, "number bare"],
+      ["Result", (check) => badge(off(check) ? "off" : check.passed ? "passed" : "failed"), "tight bare"],
+    ],
+    checks,
+  );
+}
