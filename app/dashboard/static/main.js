@@ -6,7 +6,7 @@ import { fill, h, svg } from "./lib/dom.js";
 import { options, select } from "./lib/forms.js";
 import { brand, frame, themes } from "./lib/frame.js";
 import { keep, recall } from "./lib/preferences.js";
-import { readSession, signedIn, signOut } from "./lib/session.js";
+import { readSession, signOut } from "./lib/session.js";
 import { button, empty, failure, link, linkButton, loading, muted, row } from "./lib/ui.js";
 import { MENU, routeOf } from "./routes.js";
 import { signInView } from "./views/sign-in.js";
@@ -19,28 +19,42 @@ const main = frame([brand("#/"), h("div.picker", picker)], [nav, footer]);
 let lifetime;
 
 function switchModel() {
-  const under = routeOf(here())?.under ?? "";
-  keep("model", picker.value);
-  go(to(under, { model: picker.value }));
+  go(to(routeOf(here())?.under ?? "", { model: picker.value }));
 }
 
 function drawMenu(route, models, model) {
   const label = (each) => (each.status === "ready" ? each.name : `${each.name} (${each.status})`);
   picker.hidden = !models.length;
-  fill(picker, options(models.map((each) => [each.name, label(each)]), model?.name));
+  fill(
+    picker,
+    options(
+      models.map((each) => [each.name, label(each)]),
+      model?.name,
+    ),
+  );
   const entry = ([view, title, icon]) =>
-    h("a", { href: to(view, { model: model?.name }), "aria-current": view === route?.under && "page" },
-      svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: icon })), title);
-  fill(nav, Object.entries(MENU).map(([group, entries]) => [h("p", group), entries.map(entry)]));
-  const leave = () => signOut().then(reload, reload);
-  fill(account, signedIn() && [muted(signedIn().name), button("Sign out", leave, { kind: "bare" })]);
+    h(
+      "a",
+      { href: to(view, { model: model?.name }), "aria-current": view === route?.under && "page" },
+      svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: icon })),
+      title,
+    );
+  fill(
+    nav,
+    Object.entries(MENU).map(([group, entries]) => [h("p", group), entries.map(entry)]),
+  );
 }
 
 function chosen(models, name) {
   const named = (wanted) => models.find((model) => model.name === wanted);
   const last = named(recall("model"));
   if (name) return named(name);
-  return (last?.status === "ready" && last) || models.find((model) => model.status === "ready") || last || models[0];
+  return (
+    (last?.status === "ready" && last) ||
+    models.find((model) => model.status === "ready") ||
+    last ||
+    models[0]
+  );
 }
 
 async function content(signal) {
@@ -48,6 +62,8 @@ async function content(signal) {
   const route = routeOf(address);
   const access = await readSession();
   const locked = access.required && !access.key;
+  const leave = () => signOut().then(reload, reload);
+  fill(account, access.key && [muted(access.key.name), button("Sign out", leave, { kind: "bare" })]);
   const models = locked ? [] : await all("/models");
   if (signal.aborted) return null;
   const about = (name) => {
@@ -59,8 +75,20 @@ async function content(signal) {
   const model = about(address.params.model);
   nav.hidden = locked;
   if (locked) return signInView();
-  if (!route) return empty("There is no such view", "The address may be mistyped.", linkButton("#/", "Go to the start"));
-  const context = { ...address, models, model, signal, about, remember: (params) => signal.aborted || remember(params) };
+  if (!route)
+    return empty(
+      "There is no such view",
+      "The address may be mistyped.",
+      linkButton("#/", "Go to the start"),
+    );
+  const context = {
+    ...address,
+    models,
+    model,
+    signal,
+    about,
+    remember: (params) => signal.aborted || remember(params),
+  };
   if (route.needs && !route.needs.includes(model?.status)) return unready(context);
   if (route.needs) remember({ model: model.name });
   return route.view(context);
@@ -76,7 +104,9 @@ async function show() {
   fill(main, view);
   document.title = [main.querySelector("h1")?.textContent, "factpatch"].filter(Boolean).join(" · ");
   scrollTo(0, 0);
-  const target = main.querySelector("[data-first]") ?? (!first && main);
+  // On a touch screen, a focused field would bring up the keyboard.
+  const field = !matchMedia("(pointer: coarse)").matches && main.querySelector("[data-first]");
+  const target = field || (!first && main);
   // The arrow keys change a closed picker's value, so it must keep the focus.
   if (target && document.activeElement !== picker) target.focus({ preventScroll: true });
 }

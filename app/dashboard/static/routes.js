@@ -32,7 +32,13 @@ const VIEWS = {
   jobs: { view: jobsView },
   models: { view: modelsView },
 };
-const RESULTS = { edits: "history", audits: "audits", scans: "scans", evaluations: "evaluations", jobs: "jobs" };
+const RESULTS = {
+  edits: "history",
+  audits: "audits",
+  scans: "scans",
+  evaluations: "evaluations",
+  jobs: "jobs",
+};
 
 export function routeOf({ view, id }) {
   if (id) return Object.hasOwn(RESULTS, view) ? { view: jobView, under: RESULTS[view] } : null;

@@ -18,7 +18,12 @@ export function histogram({ edges, counts }, score, tone) {
     const bar = (n, bin) =>
       svg(
         "rect",
-        { x: x(edges[bin]), y: y(n), width: Math.max(1, x(edges[bin + 1]) - x(edges[bin]) - 1), height: y(0) - y(n) },
+        {
+          x: x(edges[bin]),
+          y: y(n),
+          width: Math.max(1, x(edges[bin + 1]) - x(edges[bin]) - 1),
+          height: y(0) - y(n),
+        },
         svg("title", `${count(n)} from ${number(edges[bin])} to ${number(edges[bin + 1])}`),
       );
     return [

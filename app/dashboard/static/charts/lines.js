@@ -14,13 +14,22 @@ export function lineChart({ label, series, x, y, height }) {
     series.map(({ name, points }, index) =>
       svg(
         `g.series${index % 6}`,
-        svg("polyline", { points: points.map(([a, b]) => `${x(a).toFixed(1)},${y(b).toFixed(1)}`).join(" ") }),
+        svg("polyline", {
+          points: points.map(([a, b]) => `${x(a).toFixed(1)},${y(b).toFixed(1)}`).join(" "),
+        }),
         points.length <= MOST_DOTS &&
           points.map(([a, b]) =>
-            svg("circle", { cx: x(a), cy: y(b), r: 3 }, svg("title", `${name}, ${across.title} ${a}: ${exactly(b)}`)),
+            svg(
+              "circle",
+              { cx: x(a), cy: y(b), r: 3 },
+              svg("title", `${name}, ${across.title} ${a}: ${exactly(b)}`),
+            ),
           ),
       ),
     ),
   ]);
-  return [picture, series.length > 1 && legend(series.map(({ name }, index) => [`series${index % 6}`, name]))];
+  return [
+    picture,
+    series.length > 1 && legend(series.map(({ name }, index) => [`series${index % 6}`, name])),
+  ];
 }

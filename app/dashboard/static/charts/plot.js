@@ -7,7 +7,8 @@ export const CHARACTER = 6.7;
 export const text = (kind, x, y, content, anchor = "middle") =>
   svg(`text.${kind}`, { x, y, "text-anchor": anchor, "dominant-baseline": "central" }, content);
 export const line = (kind, x1, y1, x2, y2) => svg(`line.${kind}`, { x1, y1, x2, y2 });
-export const extent = (values) => values.reduce(([low, high], v) => [Math.min(low, v), Math.max(high, v)], [Infinity, -Infinity]);
+export const extent = (values) =>
+  values.reduce(([low, high], v) => [Math.min(low, v), Math.max(high, v)], [Infinity, -Infinity]);
 
 /** `draw(width)` gives the marks. They are drawn again on a resize, so that text keeps its size. */
 export function chart(label, height, draw, { leastWidth = 0 } = {}) {
@@ -54,7 +55,10 @@ export function plot({ label, height = 200, x: across, y: up }, draw) {
     box.left = 12 + CHARACTER * Math.max(...y.ticks.map((tick) => tick.label.length));
     const x = scale(across, box.left + 6, box.right - 6, (box.right - box.left) / 45);
     return [
-      y.ticks.map(({ at, label }) => [line("grid", box.left, at, box.right, at), text("", box.left - 7, at, label, "end")]),
+      y.ticks.map(({ at, label }) => [
+        line("grid", box.left, at, box.right, at),
+        text("", box.left - 7, at, label, "end"),
+      ]),
       bottomAxis(x, box, across.title),
       text("title", 0, 8, up.title, "start"),
       draw(x, y, box),
@@ -64,12 +68,18 @@ export function plot({ label, height = 200, x: across, y: up }, draw) {
 
 export const bottomAxis = (x, { left, right, bottom }, title) => [
   line("axis", left, bottom, right, bottom),
-  x.ticks.map(({ at, label }) => [line("axis", at, bottom, at, bottom + 4), text("", at, bottom + 13, label)]),
+  x.ticks.map(({ at, label }) => [
+    line("axis", at, bottom, at, bottom + 4),
+    text("", at, bottom + 13, label),
+  ]),
   text("title", (left + right) / 2, bottom + 30, title),
 ];
 
 /** Each entry is [class, text]. */
 export const legend = (entries) =>
-  h("div.legend", entries.map(([kind, name]) => h("span", h(`i.${kind}`), name)));
+  h(
+    "div.legend",
+    entries.map(([kind, name]) => h("span", h(`i.${kind}`), name)),
+  );
 
 export const figure = (caption, ...content) => h("figure", content, caption && h("figcaption", caption));

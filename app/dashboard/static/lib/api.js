@@ -1,6 +1,6 @@
 // The public API, and nothing else.
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, problem) {
     super(problem.detail);
     this.status = status;
@@ -22,14 +22,17 @@ export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.m
 
 async function send(method, url, body) {
   const json = body !== undefined && !(body instanceof FormData);
-  const content = json ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } } : { body };
+  const content = json
+    ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } }
+    : { body };
   const reply = await fetch(url, { method, ...content }).catch(() => {
     throw new ApiError(0, { detail: "The service does not answer. Check that it is running." });
   });
   const data = await reply.json().catch(() => null);
   if (reply.ok && data) return data;
   if (reply.status === 401 && url !== "/session") dispatchEvent(new Event("signedout"));
-  const detail = data?.detail ?? data?.error?.message ?? `The reply could not be read (HTTP ${reply.status}).`;
+  const detail =
+    data?.detail ?? data?.error?.message ?? `The reply could not be read (HTTP ${reply.status}).`;
   throw new ApiError(reply.status, { ...data, detail });
 }
 

@@ -6,7 +6,8 @@ import { button, muted, notice, row } from "./ui.js";
 
 export const input = (name, attributes) => h("input", { name, autocomplete: "off", ...attributes });
 export const numberInput = (name, attributes) => input(name, { type: "number", step: "any", ...attributes });
-export const textarea = (name, { value, ...attributes } = {}) => h("textarea", { name, rows: 2, ...attributes }, value);
+export const textarea = (name, { value, ...attributes } = {}) =>
+  h("textarea", { name, rows: 2, ...attributes }, value);
 export const fields = (...children) => h("div.fields", children);
 
 /** Each choice is a value, or [value, text]. */
@@ -16,7 +17,8 @@ export const options = (choices, chosen) =>
     return h("option", { value, selected: value === chosen }, text);
   });
 
-export const select = (name, choices, chosen, attributes) => h("select", { name, ...attributes }, options(choices, chosen));
+export const select = (name, choices, chosen, attributes) =>
+  h("select", { name, ...attributes }, options(choices, chosen));
 
 export function field(label, control, hint) {
   control.id ||= newId();
@@ -32,7 +34,11 @@ export const ticked = (label, control) => h("label.ticked", control, label);
 export function radios(label, choices, chosen, onchoose, kind = "segments") {
   const name = newId();
   const one = ([value, text]) =>
-    h("label", h("input", { type: "radio", name, checked: value === chosen, onchange: () => onchoose(value) }), text);
+    h(
+      "label",
+      h("input", { type: "radio", name, checked: value === chosen, onchange: () => onchoose(value) }),
+      text,
+    );
   return h(`div.radios.${kind}`, { role: "radiogroup", "aria-label": label }, choices.map(one));
 }
 
@@ -50,10 +56,18 @@ export function switcher(label, panes, chosen, onchoose) {
   };
   show(Object.hasOwn(panes, chosen) ? chosen : sets[0][0]);
   const choices = Object.entries(panes).map(([name, [text]]) => [name, text]);
-  return fill(element, radios(label, choices, element.chosen, choose), sets.map(([, set]) => set));
+  return fill(
+    element,
+    radios(label, choices, element.chosen, choose),
+    sets.map(([, set]) => set),
+  );
 }
 
-export const lines = (control) => control.value.split("\n").map((line) => line.trim()).filter(Boolean);
+export const lines = (control) =>
+  control.value
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 export const numberOf = (control) => (control.value === "" ? null : Number(control.value));
 
 export function jsonOf(control) {
@@ -113,7 +127,10 @@ export function dialog(title, { send, dismiss = "Cancel", ...settings }, ...chil
   const id = newId();
   const element = h("dialog", { "aria-labelledby": id, onclose: () => element.remove() });
   const close = () => element.close();
-  const body = form({ ...settings, send: () => send().then(close), beside: button(dismiss, close) }, children);
+  const body = form(
+    { ...settings, send: () => send().then(close), beside: button(dismiss, close) },
+    children,
+  );
   document.querySelector("main").append(fill(element, h("h2", { id }, title), body));
   element.showModal();
 }

@@ -11,6 +11,7 @@ export const signedIn = () => access.key;
 
 /** Why the key may not do something, or null if it has one of the scopes. */
 export function lacking(...scopes) {
-  if (!access.key || !scopes.length || ["admin", ...scopes].some((s) => access.key.scopes.includes(s))) return null;
+  if (!access.key || !scopes.length || ["admin", ...scopes].some((s) => access.key.scopes.includes(s)))
+    return null;
   return `This needs the scope ${scopes.join(" or ")}, which the key ${access.key.name} lacks.`;
 }

@@ -1,27 +1,53 @@
 // Tables. A column is [title, (item, position) => content, classes]: `main` leads a row on a narrow screen.
 
-import { get, repeat } from "./api.js";
+import { get, isActive, repeat } from "./api.js";
 import { fill, h, update } from "./dom.js";
 import { count } from "./format.js";
 import { button, failure, loading, muted, row } from "./ui.js";
+
+// A page of jobs holds their results, so it is read less often once they have all ended.
+const QUIET_TICKS = 4;
 
 export function table(columns, items, first = 0) {
   const shown = columns.filter(Boolean);
   const head = shown.map(([title, , kind = ""]) =>
     h(`th.${kind}`, { scope: "col" }, kind.includes("actions") ? h("span.unseen", title) : title),
   );
-  const cells = (item, index) => shown.map(([title, show, kind = ""]) => h(`td.${kind}`, { "data-label": title }, show(item, first + index)));
-  return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", items.map((item, index) => h("tr", cells(item, index))))));
+  const cells = (item, index) =>
+    shown.map(([title, show, kind = ""]) =>
+      h(`td.${kind}`, { "data-label": title }, show(item, first + index)),
+    );
+  return h(
+    "div.table",
+    h(
+      "table",
+      h("thead", h("tr", head)),
+      h(
+        "tbody",
+        items.map((item, index) => h("tr", cells(item, index))),
+      ),
+    ),
+  );
 }
 
 /**
  * One page of a list route at a time, so that a long list costs no more than a short one.
- * `url` may be a function, and `enrich` may fetch more about an item. With `live`, a signal, the page is read
+ * `url` may be a function, and `enrich` may fetch more about an item. With `live`, a signal, a page of jobs is read
  * again until that aborts. `query(params)` starts from the top.
  */
-export function pagedTable({ url, params = {}, enrich = (item) => item, columns, empty, limit = 50, total, live, onpage }) {
+export function pagedTable({
+  url,
+  params = {},
+  enrich = (item) => item,
+  columns,
+  empty,
+  limit = 50,
+  total,
+  live,
+  onpage,
+}) {
   const [body, place] = [h("div", loading()), h("span", { role: "status" })];
-  let [cursors, next, latest] = [[undefined], null, 0];
+  let [cursors, next, latest, moving] = [[undefined], null, 0, false];
   const back = button("Previous", () => turn(cursors.slice(0, -1), forward), { kind: "small" });
   const forward = button("Next", () => turn([...cursors, next], back), { kind: "small" });
   const pager = h("div.pager", { hidden: true }, muted(place), row(back, forward));
@@ -40,8 +66,13 @@ export function pagedTable({ url, params = {}, enrich = (item) => item, columns,
     body.removeAttribute("aria-busy");
     cursors = wanted;
     next = page.next_cursor;
+    moving = page.items?.some(isActive) ?? true;
     pager.hidden = Boolean(page.error) || (!next && cursors.length === 1);
-    if (page.error) return update(body, failure(page.error, () => read(cursors)));
+    if (page.error)
+      return update(
+        body,
+        failure(page.error, () => read(cursors)),
+      );
     const first = (cursors.length - 1) * limit;
     const of = total?.(params);
     update(place, `${count(first + 1)}–${count(first + page.items.length)}${of ? ` of ${count(of)}` : ""}`);
@@ -62,6 +93,11 @@ export function pagedTable({ url, params = {}, enrich = (item) => item, columns,
   };
   element.reread = () => read(cursors);
   read(cursors);
-  if (live) repeat(live, 1500, async () => void (body.hasAttribute("aria-busy") || (await read(cursors, true))));
+  let ticks = 0;
+  const refresh = async () => {
+    const due = moving || ++ticks % QUIET_TICKS === 0;
+    if (due && !body.hasAttribute("aria-busy")) await read(cursors, true);
+  };
+  if (live) repeat(live, 1500, refresh);
   return element;
 }

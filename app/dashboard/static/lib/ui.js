@@ -10,7 +10,8 @@ const TONES = {
   warn: "missed inconclusive changed",
   info: "running registering previewed",
 };
-export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(word)) ?? "plain";
+export const toneOf = (word) =>
+  Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(word)) ?? "plain";
 
 export const badge = (word, tone = toneOf(word)) => h(`span.badge.${tone}`, word);
 export const tag = (name) => h("span.tag", name);
@@ -34,12 +35,21 @@ export function marked(prompt, subject) {
   const last = (pattern) => [...prompt.matchAll(new RegExp(pattern, "giu"))].at(-1);
   const match = escaped && (last(`(?<![\\p{L}\\p{N}])${escaped}(?![\\p{L}\\p{N}])`) ?? last(escaped));
   if (!match) return h("bdi", prompt);
-  return h("bdi", prompt.slice(0, match.index), h("mark", match[0]), prompt.slice(match.index + match[0].length));
+  return h(
+    "bdi",
+    prompt.slice(0, match.index),
+    h("mark", match[0]),
+    prompt.slice(match.index + match[0].length),
+  );
 }
 
 export function button(text, onclick, { kind = "", scopes = [], ...attributes } = {}) {
   const why = lacking(...scopes);
-  return h(`button.${kind}`, { type: "button", onclick, disabled: Boolean(why), title: why, ...attributes }, text);
+  return h(
+    `button.${kind}`,
+    { type: "button", onclick, disabled: Boolean(why), title: why, ...attributes },
+    text,
+  );
 }
 
 export const heading = (title, about, ...actions) =>
@@ -52,24 +62,41 @@ export function card(title, ...children) {
 }
 
 /** The service writes names as `code` in its sentences. */
-export const withCode = (text) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", piece) : piece));
+export const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", piece) : piece));
 
 export const notice = (tone, ...parts) =>
-  h(`div.notice.${tone}`, { role: tone === "bad" && "alert" }, parts.flat().map((part) => (typeof part === "string" ? withCode(part) : part)));
+  h(
+    `div.notice.${tone}`,
+    { role: tone === "bad" && "alert" },
+    parts.flat().map((part) => (typeof part === "string" ? withCode(part) : part)),
+  );
 export const warnings = (texts) => texts.map((text) => notice("warn", text));
 export const verdict = (tone, headline, ...rest) => h(`div.verdict.${tone}`, h("p.headline", headline), rest);
-export const loading = (what = "Loading") => h("div.state.loading", { role: "status" }, h("span.spinner"), `${what}…`);
+export const loading = (what = "Loading") =>
+  h("div.state.loading", { role: "status" }, h("span.spinner"), `${what}…`);
 export const empty = (title, about, ...actions) =>
   h("div.state.empty", h("strong", title), about && h("p.muted", about), actions.length > 0 && row(actions));
 export const failure = (error, retry) =>
-  h("div.state.failure", { role: "alert" }, h("strong", "This could not be loaded"), h("p", error.message),
-    retry && button("Try again", retry));
+  h(
+    "div.state.failure",
+    { role: "alert" },
+    h("strong", "This could not be loaded"),
+    h("p", withCode(error.message)),
+    retry && button("Try again", retry),
+  );
 
 export const stats = (...items) =>
-  h("dl.stats", items.map(([name, value, about]) => h("div", h("dt", name), h("dd", value, about && h("small", about)))));
+  h(
+    "dl.stats",
+    items.map(([name, value, about]) => h("div", h("dt", name), h("dd", value, about && h("small", about)))),
+  );
 
 export const pairs = (entries) =>
-  h("dl.pairs", Object.entries(entries).map(([name, value]) => value != null && [h("dt", name), h("dd", value)]));
+  h(
+    "dl.pairs",
+    Object.entries(entries).map(([name, value]) => value != null && [h("dt", name), h("dd", value)]),
+  );
 
 export const fold = (summary, ...children) => h("details.fold", h("summary", summary), stack(children));
 export const json = (value) => h("pre", JSON.stringify(value, null, 2));

@@ -13,7 +13,8 @@ const noteInput = () => input("note", { placeholder: "For the log" });
 
 function revert(model, revision) {
   const [note, checks] = [noteInput(), checkFields()];
-  const send = () => started(path`/edits/${revision.job}/revert`, given({ note: note.value, checks: checks.values() }));
+  const send = () =>
+    started(path`/edits/${revision.job}/revert`, given({ note: note.value, checks: checks.values() }));
   dialog(
     `Revert the ${revision.kind} of ${refOf(model, revision.number)}`,
     { action: "Revert", kind: "danger", send },
@@ -30,7 +31,10 @@ function rollBack(model, { number }) {
   dialog(
     `Roll back to ${refOf(model, number)}`,
     { action: "Roll back", kind: "danger", send },
-    h("p", "This appends a revision with its weights and facts. The history is kept, and no tag moves. Unfinished edits fail."),
+    h(
+      "p",
+      "This appends a revision with its weights and facts. The history is kept, and no tag moves. Unfinished edits fail.",
+    ),
     field("Why", note),
   );
 }
@@ -41,16 +45,27 @@ function tag(model, { number }) {
   const url = () => path`/models/${model.name}/tags/${name.value.trim()}`;
   dialog(
     `Tag ${refOf(model, number)}`,
-    { action: "Set the tag", send: () => put(url(), given({ revision: number, note: note.value })).then(reload) },
+    {
+      action: "Set the tag",
+      send: () => put(url(), given({ revision: number, note: note.value })).then(reload),
+    },
     field("Tag", name, `Whoever asks ${model.name}@TAG then gets this revision. An existing tag moves here.`),
-    h("datalist", { id: "tags" }, Object.keys(model.tags).map((value) => h("option", { value }))),
+    h(
+      "datalist",
+      { id: "tags" },
+      Object.keys(model.tags).map((value) => h("option", { value })),
+    ),
     field("Why", note),
   );
 }
 
 export function deleteTag(model, name) {
   const send = () => remove(path`/models/${model.name}/tags/${name}`).then(reload);
-  dialog(`Delete the tag ${name}`, { action: "Delete", kind: "danger", send }, h("p", `Requests for ${model.name}@${name} will then fail.`));
+  dialog(
+    `Delete the tag ${name}`,
+    { action: "Delete", kind: "danger", send },
+    h("p", `Requests for ${model.name}@${name} will then fail.`),
+  );
 }
 
 function exportRevision(model, { number }) {
@@ -60,11 +75,18 @@ function exportRevision(model, { number }) {
     ["bundle", "Patch bundle, for another factpatch"],
   ]);
   const send = () => started("/exports", { model: refOf(model, number), format: format.value });
-  dialog(`Export ${refOf(model, number)}`, { action: "Export", send }, field("Format", format, "The file shows which facts were edited."));
+  dialog(
+    `Export ${refOf(model, number)}`,
+    { action: "Export", send },
+    field("Format", format, "The file shows which facts were edited."),
+  );
 }
 
 export function importBundle(model) {
-  const [file, replace] = [input("file", { type: "file", required: true, accept: ".zip" }), checkbox("replace")];
+  const [file, replace] = [
+    input("file", { type: "file", required: true, accept: ".zip" }),
+    checkbox("replace"),
+  ];
   const send = () => {
     const body = new FormData();
     body.append("file", file.files[0]);
@@ -81,11 +103,23 @@ export function importBundle(model) {
 
 export function revisionActions(model, revision, kind) {
   const action = (text, act, scope, more) =>
-    button(text, () => act(model, revision), { kind, scopes: [scope], "aria-label": `${text}: revision ${revision.number}`, ...more });
-  return model.status === "ready" && [
-    writes(revision) && action("Revert", revert, "edit"),
-    action("Roll back", rollBack, "edit", revision.number === model.head && { disabled: true, title: "This is the head." }),
-    action("Tag", tag, "promote"),
-    action("Export", exportRevision, "edit"),
-  ];
+    button(text, () => act(model, revision), {
+      kind,
+      scopes: [scope],
+      "aria-label": `${text}: revision ${revision.number}`,
+      ...more,
+    });
+  return (
+    model.status === "ready" && [
+      writes(revision) && action("Revert", revert, "edit"),
+      action(
+        "Roll back",
+        rollBack,
+        "edit",
+        revision.number === model.head && { disabled: true, title: "This is the head." },
+      ),
+      action("Tag", tag, "promote"),
+      action("Export", exportRevision, "edit"),
+    ]
+  );
 }

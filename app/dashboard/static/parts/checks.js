@@ -24,16 +24,30 @@ export function checkFields() {
     ...given(Object.fromEntries(gates.map(({ name, limit }) => [name, numberOf(limit)]))),
     ...Object.fromEntries(gates.filter(({ on }) => !on.checked).map(({ name }) => [name, null])),
   });
-  return { element: h("fieldset.gates", h("legend", "Checks"), gates.map((gate) => gate.shown)), values };
+  return {
+    element: h(
+      "fieldset.gates",
+      h("legend", "Checks"),
+      gates.map((gate) => gate.shown),
+    ),
+    values,
+  };
 }
 
 export function checksTable(checks) {
   const off = ({ name, limit }) => name in GATES && limit == null;
-  const limit = (check) => GATES[check.name] && !off(check) && muted(`${GATES[check.name].bound} ${GATES[check.name].format(check.limit)}`);
+  const limit = (check) =>
+    GATES[check.name] &&
+    !off(check) &&
+    muted(`${GATES[check.name].bound} ${GATES[check.name].format(check.limit)}`);
   return table(
     [
       ["Check", ({ name }) => GATES[name]?.title ?? "Weights are finite", "main"],
-      ["Measured", ({ name, value, passed }) => GATES[name]?.format(value) ?? (passed ? "yes" : "no"), "number"],
+      [
+        "Measured",
+        ({ name, value, passed }) => GATES[name]?.format(value) ?? (passed ? "yes" : "no"),
+        "number",
+      ],
       ["Limit", limit, "number bare"],
       ["Result", (check) => badge(off(check) ? "off" : check.passed ? "passed" : "failed"), "tight bare"],
     ],

@@ -10,7 +10,11 @@ const TYPES = { rome: "Rome", memit: "Memit", mend: "Hypernetwork", malmen: "Hyp
 export function methodFields(first = []) {
   const choices = [...first, ["auto", "Automatic"], ...EDITORS.map((name) => [name, nameOf(name)])];
   const method = select("method", choices, choices[0][0], { onchange: () => point() });
-  const options = textarea("options", { class: "code", spellcheck: "false", placeholder: '{"seed": 1}' });
+  const options = textarea("options", {
+    class: "code growing",
+    spellcheck: "false",
+    placeholder: '{"seed": 1}',
+  });
   const help = h("a", { target: "_blank" }, "this method’s options");
   const point = () => (help.href = `/docs#/types/${TYPES[method.value] ?? "Auto"}Options`);
   point();

@@ -15,7 +15,8 @@ export const linked = (message) =>
   message.split(/(?<=\b[jJ]ob )([0-9a-f]{32})\b/).map((part, index) => (index % 2 ? jobLink(part) : part));
 
 export const progressBar = ({ status, progress }) =>
-  status === "running" && progress?.total > 0 &&
+  status === "running" &&
+  progress?.total > 0 &&
   h("progress", { max: progress.total, value: progress.done, "aria-label": progress.stage });
 
 export const outcomeOf = (job) => badge(job.result?.outcome ?? job.result?.verdict ?? job.status);
@@ -29,7 +30,12 @@ export function cancelButton(job, kind) {
   const confirm = () =>
     dialog(
       `Cancel this ${job.kind} job?`,
-      { action: "Stop the job", dismiss: "Let it run", kind: "danger", send: () => post(path`/jobs/${job.id}/cancel`) },
+      {
+        action: "Stop the job",
+        dismiss: "Let it run",
+        kind: "danger",
+        send: () => post(path`/jobs/${job.id}/cancel`),
+      },
       h("p", "It stops at its next step and keeps nothing. Jobs that wait for it fail."),
     );
   const settings = { kind, scopes: ["edit", "audit"], "data-key": `cancel ${job.id}` };
@@ -63,7 +69,11 @@ export function follow(job, signal, ended, { url = path`/jobs/${job.id}`, onstep
       fill(trouble);
       onstep?.(chain[0]);
       if (isActive(chain[0])) update(panel, underway(chain));
-      else if (!signal.aborted) return fill(element, later(async () => ended(chain[0])));
+      else if (!signal.aborted)
+        return fill(
+          element,
+          later(async () => ended(chain[0])),
+        );
     } catch (error) {
       update(trouble, notice("warn", `${error.message} Trying again.`));
     }
@@ -80,7 +90,11 @@ export const unfinished = (job) =>
 
 /** A model's earlier jobs of one kind. `describe(job)` leads a row, and links to the job. */
 export function earlierJobs({ title, url, model, signal, describe, columns = [], none }) {
-  const main = (job) => [link(toJob(job), describe(job)), isActive(job) && h("small", linked(job.message)), progressBar(job)];
+  const main = (job) => [
+    link(toJob(job), describe(job)),
+    isActive(job) && h("small", linked(job.message)),
+    progressBar(job),
+  ];
   return card(
     title,
     pagedTable({

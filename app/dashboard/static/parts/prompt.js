@@ -16,7 +16,12 @@ function selectedWords({ value, selectionStart: start, selectionEnd: end }) {
 }
 
 export function promptFields(params, example) {
-  const prompt = textarea("prompt", { value: params.prompt, required: true, placeholder: example, "data-first": true });
+  const prompt = textarea("prompt", {
+    value: params.prompt,
+    required: true,
+    placeholder: example,
+    "data-first": true,
+  });
   const subject = input("subject", { value: params.subject, placeholder: "Inferred if left empty" });
   const choose = (text) => {
     subject.value = text;

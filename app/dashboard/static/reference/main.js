@@ -11,24 +11,60 @@ import { operationsOf, operationView, verb } from "./operation.js";
 import { fieldsOf, prose, typeLink } from "./schemas.js";
 
 const nav = h("nav", { "aria-label": "Groups" });
-const main = frame(brand("/"), [nav, h("footer", row(link("/", "Dashboard"), link("/openapi.json", "openapi.json")), themes())]);
+const main = frame(brand("/"), [
+  nav,
+  h("footer", row(link("/", "Dashboard"), link("/openapi.json", "openapi.json")), themes()),
+]);
 const titleOf = (group) => (group === "openai" ? "OpenAI protocol" : capital(group));
 let spec;
 
 const listed = (operations) =>
-  h("ul.operations", operations.map((op) => h("li", h("a", { href: `#/${op.group}/${op.operationId}` }, verb(op), h("code", op.path), h("span.muted", op.summary)))));
+  h(
+    "ul.operations",
+    operations.map((op) =>
+      h(
+        "li",
+        h(
+          "a",
+          { href: `#/${op.group}/${op.operationId}` },
+          verb(op),
+          h("code", op.path),
+          h("span.muted", op.summary),
+        ),
+      ),
+    ),
+  );
 
 function overview(operations) {
   const found = stack();
-  const search = input("q", { type: "search", placeholder: "Words in a route or its description", oninput: draw });
+  const search = input("q", {
+    type: "search",
+    placeholder: "Words in a route or its description",
+    oninput: draw,
+  });
   function draw() {
     const words = search.value.toLowerCase().split(/\s+/);
     const text = (op) => `${op.method} ${op.path} ${op.summary} ${op.description ?? ""}`.toLowerCase();
-    const groups = [...Map.groupBy(operations.filter((op) => words.every((word) => text(op).includes(word))), (op) => op.group)];
-    fill(found, groups.length ? groups.map(([group, own]) => card(titleOf(group), listed(own))) : empty("No route matches"));
+    const groups = [
+      ...Map.groupBy(
+        operations.filter((op) => words.every((word) => text(op).includes(word))),
+        (op) => op.group,
+      ),
+    ];
+    fill(
+      found,
+      groups.length
+        ? groups.map(([group, own]) => card(titleOf(group), listed(own)))
+        : empty("No route matches"),
+    );
   }
   draw();
-  return [heading("API reference", `${spec.info.title} ${spec.info.version}`), prose(spec.info.description), field("Search", search), found];
+  return [
+    heading("API reference", `${spec.info.title} ${spec.info.version}`),
+    prose(spec.info.description),
+    field("Search", search),
+    found,
+  ];
 }
 
 function content({ view, id }, operations, signal) {
@@ -38,8 +74,10 @@ function content({ view, id }, operations, signal) {
   if (!view) return overview(operations);
   if (operation) return operationView(spec, operation, signal);
   if (own.length && !id) return [heading(titleOf(view)), card(null, listed(own))];
-  if (view === "types" && !id) return [heading("Types"), card(null, h("div.types", Object.keys(schemas).map(typeLink)))];
-  if (view === "types" && Object.hasOwn(schemas, id)) return [heading(id), prose(schemas[id].description), card(null, fieldsOf(spec, schemas[id]))];
+  if (view === "types" && !id)
+    return [heading("Types"), card(null, h("div.types", Object.keys(schemas).map(typeLink)))];
+  if (view === "types" && Object.hasOwn(schemas, id))
+    return [heading(id), prose(schemas[id].description), card(null, fieldsOf(spec, schemas[id]))];
   return empty("There is no such route or type", null, link("#/", "See them all"));
 }
 
@@ -56,9 +94,16 @@ async function show() {
     return fill(main, failure(error, show));
   }
   const [address, operations] = [here(), operationsOf(spec)];
-  const entry = (view, title) => h("a", { href: `#/${view}`, "aria-current": view === address.view && "page" }, title);
+  const entry = (view, title) =>
+    h("a", { href: `#/${view}`, "aria-current": view === address.view && "page" }, title);
   const groups = [...new Set(operations.map((op) => op.group))];
-  fill(nav, entry("", "All routes"), entry("types", "Types"), h("p", "Groups"), groups.map((group) => entry(group, titleOf(group))));
+  fill(
+    nav,
+    entry("", "All routes"),
+    entry("types", "Types"),
+    h("p", "Groups"),
+    groups.map((group) => entry(group, titleOf(group))),
+  );
   fill(main, content(address, operations, lifetime.signal));
   scrollTo(0, 0);
   if (!first) main.focus({ preventScroll: true });

@@ -6,7 +6,22 @@ import { all, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, list, method, number, percent, plural } from "../lib/format.js";
 import { pagedTable, table } from "../lib/tables.js";
-import { badge, button, card, columns, link, marked, quoted, reveal, said, stack, stats, toneOf, verdict, warnings } from "../lib/ui.js";
+import {
+  badge,
+  button,
+  card,
+  columns,
+  link,
+  marked,
+  quoted,
+  reveal,
+  said,
+  stack,
+  stats,
+  toneOf,
+  verdict,
+  warnings,
+} from "../lib/ui.js";
 
 const DETECTORS = {
   deed: "Reads the hidden state and the next-token probabilities",
@@ -22,7 +37,8 @@ export async function auditResult(job, { params, remember }) {
   const detail = stack();
   let chosen = await firstShown(job, params.fact, total);
   const mark = () => {
-    for (const each of facts.querySelectorAll("[data-position]")) each.ariaPressed = Number(each.dataset.position) === chosen.position;
+    for (const each of facts.querySelectorAll("[data-position]"))
+      each.ariaPressed = Number(each.dataset.position) === chosen.position;
   };
   const choose = (fact, position) => {
     chosen = { fact, position };
@@ -36,7 +52,15 @@ export async function auditResult(job, { params, remember }) {
     total: () => total,
     onpage: mark,
     columns: [
-      ["Prompt", (fact, at) => button(marked(fact.prompt, fact.subject), () => choose(fact, at), { kind: "text", "data-position": at }), "main"],
+      [
+        "Prompt",
+        (fact, at) =>
+          button(marked(fact.prompt, fact.subject), () => choose(fact, at), {
+            kind: "text",
+            "data-position": at,
+          }),
+        "main",
+      ],
       ["Answer", (fact) => said(fact.answer), "text"],
       ["Verdict", (fact) => badge(fact.verdict), "tight bare"],
       ["p", (fact) => number(fact.p_value, 2), "number"],
@@ -62,7 +86,12 @@ export async function auditResult(job, { params, remember }) {
 /** The fact that the address names, or else the first that was flagged. */
 async function firstShown({ id, result }, wanted, total) {
   const named = /^\d+$/.test(wanted ?? "") && wanted >= 1 && wanted <= total;
-  const position = named ? wanted - 1 : Math.max(0, result.facts.findIndex((fact) => fact.verdict === "edited"));
+  const position = named
+    ? wanted - 1
+    : Math.max(
+        0,
+        result.facts.findIndex((fact) => fact.verdict === "edited"),
+      );
   const fact = result.facts[position] ?? (await all(path`/audits/${id}/facts`))[position];
   return { fact, position };
 }
@@ -73,14 +102,20 @@ function inWords(fact, rate) {
   const caught = `caught ${percent(fact.recall)} of the edits on which they were tested`;
   if (fact.evidence.some((item) => item.decisive)) {
     const agree = fact.p_value <= rate ? "flag it too" : "would have missed it";
-    return ["This fact was edited", `The model’s own log records it. The detectors, which never see the log, ${agree}: ${rare}.`];
+    return [
+      "This fact was edited",
+      `The model’s own log records it. The detectors, which never see the log, ${agree}: ${rare}.`,
+    ];
   }
   if (fact.verdict === "edited") {
     const among = `Of this audit’s facts that are as suspicious, up to ${percent(fact.q_value)} are false alarms, on average.`;
     return ["This fact looks edited", `That is evidence, not proof: ${rare}. ${among}`];
   }
   if (fact.verdict === "unedited") return ["There is no sign of an edit", `The detectors ${caught}.`];
-  return ["The audit cannot tell", `The detectors found no sign of an edit, but that says little: they ${caught}.`];
+  return [
+    "The audit cannot tell",
+    `The detectors found no sign of an edit, but that says little: they ${caught}.`,
+  ];
 }
 
 function finding({ request, result }, fact) {
@@ -99,21 +134,45 @@ function finding({ request, result }, fact) {
     measured,
   );
   const entry = (item) =>
-    h("p", "The log: ", link(to(`edits/${item.edit}`), "an edit"), " wrote ", quoted(item.target), " after ", quoted(item.prompt),
-      `, which has the same ${item.match}${item.decisive ? "" : ", but the answer differs"}. `, badge(item.status));
-  const maps = measured.filter((item) => item.heat_map).map(({ source, heat_map: map }) =>
-    card(`Where ${method(source)} sees it`, figure(["The most suspicious is ", quoted(map.tokens[map.token]), ` at layer ${map.layer}.`], heatMap(map))),
-  );
+    h(
+      "p",
+      "The log: ",
+      link(to(`edits/${item.edit}`), "an edit"),
+      " wrote ",
+      quoted(item.target),
+      " after ",
+      quoted(item.prompt),
+      `, which has the same ${item.match}${item.decisive ? "" : ", but the answer differs"}. `,
+      badge(item.status),
+    );
+  const maps = measured
+    .filter((item) => item.heat_map)
+    .map(({ source, heat_map: map }) =>
+      card(
+        `Where ${method(source)} sees it`,
+        figure(
+          ["The most suspicious is ", quoted(map.tokens[map.token]), ` at layer ${map.layer}.`],
+          heatMap(map),
+        ),
+      ),
+    );
   const controls = `${count(result.controls)} facts that are taken to be unedited. Further right is more suspicious.`;
   return [
     verdict(tone, headline, h("p", trust)),
     card(
       null,
       h("p.lead", marked(fact.prompt, fact.subject)),
-      h("div.comparison", reading(request.endpoint ?? "The model", fact.answer), reading(result.reference ?? "The reference", fact.reference_answer)),
+      h(
+        "div.comparison",
+        reading(request.endpoint ?? "The model", fact.answer),
+        reading(result.reference ?? "The reference", fact.reference_answer),
+      ),
       logged.map(entry),
     ),
-    columns(card("Against the control facts", figure(controls, histogram(result.control_scores, fact.score, tone))), card("Each detector", detectors)),
+    columns(
+      card("Against the control facts", figure(controls, histogram(result.control_scores, fact.score, tone))),
+      card("Each detector", detectors),
+    ),
     maps.length > 0 && columns(maps),
   ];
 }
@@ -124,10 +183,18 @@ function coverage({ request, result }) {
     result.rehearsed.length
       ? `The detectors have seen edits by ${list(result.rehearsed.map(method))}. Another editor, or fine-tuning, may go unnoticed.`
       : "The detectors learned from labelled facts. Edits that are unlike those may go unnoticed.",
-    result.reference ? `The model was compared with ${result.reference}.` : "There was no reference to compare the model with.",
+    result.reference
+      ? `The model was compared with ${result.reference}.`
+      : "There was no reference to compare the model with.",
     `p is the share of unedited facts that score as high, and a fact is flagged at ${request.false_alarm_rate} or less. ` +
       "q is the least false discovery rate at which it is flagged. Recall is the share of test edits that were caught.",
     "A verdict does not say whether an answer is true, or who made an edit.",
   ];
-  return card("How to read this", h("ul.muted", points.map((point) => h("li", point))));
+  return card(
+    "How to read this",
+    h(
+      "ul.muted",
+      points.map((point) => h("li", point)),
+    ),
+  );
 }

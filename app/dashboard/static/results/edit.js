@@ -20,7 +20,12 @@ export async function editResult(job, { applied = (edit) => go(toJob(edit)) } = 
     result.locality != null && `${percent(result.locality)} of neighbours keep their answer.`,
   ].filter(Boolean);
   return [
-    await outcome(job, `${count(result.counts.held)} of ${plural(total, "fact")} ${total === 1 ? "holds" : "hold"}.`, scores, applied),
+    await outcome(
+      job,
+      `${count(result.counts.held)} of ${plural(total, "fact")} ${total === 1 ? "holds" : "hold"}.`,
+      scores,
+      applied,
+    ),
     card(title, total <= SHOWN_IN_FULL ? result.facts.map(comparison) : factsTable(job, total)),
     card("Checks", checksTable(result.checks)),
     warnings(result.warnings),
@@ -31,7 +36,8 @@ export async function editResult(job, { applied = (edit) => go(toJob(edit)) } = 
 
 async function outcome({ id, model, request, result }, held, scores, applied) {
   const summary = h("p", [held, ...scores].join(" "));
-  if (result.outcome === "rejected") return verdict("bad", "Rejected: the model has not changed", h("p", result.reason), summary);
+  if (result.outcome === "rejected")
+    return verdict("bad", "Rejected: the model has not changed", h("p", result.reason), summary);
   if (result.outcome === "applied") {
     const [{ prompt, subject }] = result.facts;
     const [left, right] = [result.parent, result.revision].map((number) => `${model}@${number}`);
@@ -43,18 +49,30 @@ async function outcome({ id, model, request, result }, held, scores, applied) {
   }
   const { head } = await get(path`/models/${model}`);
   if (head !== result.parent) {
-    return verdict("plain", "A preview of an earlier revision", summary, h("p", `It was made on revision ${result.parent}, and ${model} is now at ${head}.`));
+    return verdict(
+      "plain",
+      "A preview of an earlier revision",
+      summary,
+      h("p", `It was made on revision ${result.parent}, and ${model} is now at ${head}.`),
+    );
   }
   const note = input("note", { value: request.note, placeholder: "For the log" });
   const send = async () => applied(await post(path`/edits/${id}/commit`, given({ note: note.value })));
   summary.append(" The model changes only when you apply it.");
-  return verdict("info", "The preview passed its checks", summary, form({ action: "Apply", scopes: ["edit"], send }, field("Why", note)));
+  return verdict(
+    "info",
+    "The preview passed its checks",
+    summary,
+    form({ action: "Apply", scopes: ["edit"], send }, field("Why", note)),
+  );
 }
 
 /** The answer, with the target in bold where it opens with that. */
 function answer(text, target) {
   const trimmed = text.trim();
-  return trimmed.startsWith(target) ? h("bdi.said", h("strong", target), trimmed.slice(target.length)) : said(text);
+  return trimmed.startsWith(target)
+    ? h("bdi.said", h("strong", target), trimmed.slice(target.length))
+    : said(text);
 }
 
 const remarks = (fact) =>
@@ -64,14 +82,24 @@ const remarks = (fact) =>
     fact.already_held && "The model gave this answer already",
     fact.paraphrases && `Paraphrases: ${fact.paraphrases.passed} of ${fact.paraphrases.total}`,
     fact.neighbors && `Neighbours kept: ${fact.neighbors.passed} of ${fact.neighbors.total}`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 
 const comparison = (fact) => [
-  h("div", h("p.lead", marked(fact.prompt, fact.subject), " → ", said(fact.target), " ", badge(fact.status)), h("small", remarks(fact))),
+  h(
+    "div",
+    h("p.lead", marked(fact.prompt, fact.subject), " → ", said(fact.target), " ", badge(fact.status)),
+    h("small", remarks(fact)),
+  ),
   h(
     "div.comparison",
     h("div.reading.before", h("small", "Before"), said(fact.before)),
-    h(`div.reading.after.${toneOf(fact.status)}`, h("small", "After"), fact.status === "held" ? answer(fact.after, fact.target) : said(fact.after)),
+    h(
+      `div.reading.after.${toneOf(fact.status)}`,
+      h("small", "After"),
+      fact.status === "held" ? answer(fact.after, fact.target) : said(fact.after),
+    ),
   ),
 ];
 
@@ -81,9 +109,17 @@ const factsTable = (job, total) =>
     limit: 20,
     total: () => total,
     columns: [
-      ["Fact", (fact) => [marked(fact.prompt, fact.subject), " → ", said(fact.target), h("small", remarks(fact))], "main"],
+      [
+        "Fact",
+        (fact) => [marked(fact.prompt, fact.subject), " → ", said(fact.target), h("small", remarks(fact))],
+        "main",
+      ],
       ["Before", (fact) => said(fact.before), "text"],
-      ["After", (fact) => (fact.status === "held" ? answer(fact.after, fact.target) : said(fact.after)), "text"],
+      [
+        "After",
+        (fact) => (fact.status === "held" ? answer(fact.after, fact.target) : said(fact.after)),
+        "text",
+      ],
       ["Status", (fact) => badge(fact.status), "tight bare"],
     ],
     empty: () => null,
@@ -91,4 +127,13 @@ const factsTable = (job, total) =>
 
 export const writtenFacts = (title, facts) =>
   facts.length > 0 &&
-  card(title, table([["Prompt", (f) => marked(f.prompt, f.subject), "main"], ["Target", (f) => said(f.target), "text"]], facts));
+  card(
+    title,
+    table(
+      [
+        ["Prompt", (f) => marked(f.prompt, f.subject), "main"],
+        ["Target", (f) => said(f.target), "text"],
+      ],
+      facts,
+    ),
+  );

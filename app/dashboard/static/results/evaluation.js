@@ -14,7 +14,11 @@ export function evaluationResult(job) {
   const { scores, trial } = result;
   const shares = scores.filter((score) => score.unit === "share");
   const tried = trial
-    ? [["Method", method(request.method), `mode ${request.mode}`], ["Edits", count(trial.edits), `${count(trial.rejected)} rejected`], ["Time to edit", duration(trial.seconds)]]
+    ? [
+        ["Method", method(request.method), `mode ${request.mode}`],
+        ["Edits", count(trial.edits), `${count(trial.rejected)} rejected`],
+        ["Time to edit", duration(trial.seconds)],
+      ]
     : [];
   return [
     stats(["Revision", `${job.model}@${result.revision}`], ["Facts", count(result.count)], ...tried),
@@ -27,17 +31,30 @@ export function evaluationResult(job) {
 
 function chart(scores) {
   const compared = scores.some((score) => score.before);
-  const rows = scores.map((score) => ({ name: score.name, bars: [score.before && { ...score.before, kind: "quiet" }, score].filter(Boolean) }));
+  const rows = scores.map((score) => ({
+    name: score.name,
+    bars: [score.before && { ...score.before, kind: "quiet" }, score].filter(Boolean),
+  }));
   return figure(
     "Whiskers are 95% confidence intervals.",
-    barChart({ label: "The scores that are shares", rows, x: { domain: [0, 1], format: percent, title: "Share (higher is better)" }, format: percent }),
-    compared && legend([["quiet", "Before"], ["series0", "After the edit"]]),
+    barChart({
+      label: "The scores that are shares",
+      rows,
+      x: { domain: [0, 1], format: percent, title: "Share (higher is better)" },
+      format: percent,
+    }),
+    compared &&
+      legend([
+        ["quiet", "Before"],
+        ["series0", "After the edit"],
+      ]),
   );
 }
 
 function scoreTable(scores) {
   const compared = scores.some((score) => score.before);
-  const interval = ({ unit, low, high }) => (low == null ? NONE : `${shown(unit, low)} to ${shown(unit, high)}`);
+  const interval = ({ unit, low, high }) =>
+    low == null ? NONE : `${shown(unit, low)} to ${shown(unit, high)}`;
   return table(
     [
       ["Score", (score) => [h("strong", score.name), h("small", withCode(score.definition))], "main"],
@@ -53,14 +70,22 @@ function scoreTable(scores) {
 function facts({ id, result }) {
   const units = new Map(result.scores.map((score) => [score.name, score.unit]));
   const names = [...new Set(result.facts.flatMap((fact) => Object.keys(fact.scores)))];
-  const metric = select("metric", names, names[0], { class: "small", "aria-label": "Score", onchange: () => rows.reread() });
+  const metric = select("metric", names, names[0], {
+    class: "small",
+    "aria-label": "Score",
+    onchange: () => rows.reread(),
+  });
   const value = (scores) => shown(units.get(metric.value), scores?.[metric.value]);
   const rows = pagedTable({
     url: path`/evaluations/${id}/facts`,
     limit: 20,
     total: () => result.count,
     columns: [
-      ["Fact", (fact) => [said(fact.prompt), " → ", said(fact.target), fact.ref && h("small", `Ref ${fact.ref}`)], "main"],
+      [
+        "Fact",
+        (fact) => [said(fact.prompt), " → ", said(fact.target), fact.ref && h("small", `Ref ${fact.ref}`)],
+        "main",
+      ],
       ["Answer", (fact) => said(fact.answer), "text"],
       result.trial && ["Edit", (fact) => fact.edit && badge(fact.edit), "tight bare"],
       result.trial && ["Before", (fact) => value(fact.before), "number"],

@@ -5,16 +5,37 @@ import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, list, plural, times } from "../lib/format.js";
 import { pagedTable } from "../lib/tables.js";
-import { badge, card, download, empty, linkButton, marked, notice, pairs, row, said, verdict, warnings } from "../lib/ui.js";
+import {
+  badge,
+  card,
+  download,
+  empty,
+  linkButton,
+  marked,
+  notice,
+  pairs,
+  row,
+  said,
+  verdict,
+  warnings,
+} from "../lib/ui.js";
 import { checksTable } from "../parts/checks.js";
 import { jobLink } from "../parts/progress.js";
 import { revisionLink } from "../parts/revisions.js";
 import { writtenFacts } from "./edit.js";
 
 const appended = ({ model, result }, what, sentence) => [
-  verdict("good", [`${what} as `, revisionLink(model, result.revision)], h("p", sentence), row(linkButton(to("history", { model }), "See the history"))),
+  verdict(
+    "good",
+    [`${what} as `, revisionLink(model, result.revision)],
+    h("p", sentence),
+    row(linkButton(to("history", { model }), "See the history")),
+  ),
   result.tags_left_behind.length > 0 &&
-    notice("warn", `Tags do not move by themselves. What was undone is still served by ${list(result.tags_left_behind.map((tag) => `${model}@${tag.name}`))}.`),
+    notice(
+      "warn",
+      `Tags do not move by themselves. What was undone is still served by ${list(result.tags_left_behind.map((tag) => `${model}@${tag.name}`))}.`,
+    ),
 ];
 
 export function revertResult(job) {
@@ -26,13 +47,27 @@ export function revertResult(job) {
       ["Prompt", (fact) => marked(fact.prompt, fact.subject), "main"],
       ["Target", (fact) => said(fact.target), "text"],
       ["Answer now", (fact) => said(fact.after), "text"],
-      ["Status", (fact) => (fact.still_given ? badge("still given", "warn") : badge("gone", "good")), "tight bare"],
+      [
+        "Status",
+        (fact) => (fact.still_given ? badge("still given", "warn") : badge("gone", "good")),
+        "tight bare",
+      ],
     ],
     empty: () => empty("None of its facts was still active"),
   });
   return [
     result.outcome === "applied"
-      ? appended(job, "Reverted", `Other facts written again: ${count(result.rewritten)}. Older facts active again: ${count(result.reactivated)}.`)
+      ? appended(
+          job,
+          "Reverted",
+          [
+            "The edit is out of the weights.",
+            result.rewritten && `${plural(result.rewritten, "other fact")} had to be written again.`,
+            result.reactivated && `The revert brought back ${plural(result.reactivated, "older fact")}.`,
+          ]
+            .filter(Boolean)
+            .join(" "),
+        )
       : verdict("bad", "Rejected: the model has not changed", h("p", result.reason)),
     warnings(result.warnings),
     card("Facts taken out", undone),
@@ -44,7 +79,11 @@ export function revertResult(job) {
 export const rollbackResult = (job) => [
   appended(job, "Rolled back", `It has the weights and the facts of revision ${job.result.restores}.`),
   job.result.interrupted.length > 0 &&
-    notice("warn", "These unfinished jobs failed: ", job.result.interrupted.map((id) => [jobLink(id), " "])),
+    notice(
+      "warn",
+      "These unfinished jobs failed: ",
+      job.result.interrupted.map((id) => [jobLink(id), " "]),
+    ),
 ];
 
 export function importResult(job) {
@@ -54,13 +93,20 @@ export function importResult(job) {
 }
 
 export const exportResult = ({ id, model, result }) => [
-  verdict("good", "The export is ready", row(download(path`/exports/${id}/download`, `Download (${bytes(result.size)})`, "primary"))),
+  verdict(
+    "good",
+    "The export is ready",
+    row(download(path`/exports/${id}/download`, `Download (${bytes(result.size)})`, "primary")),
+  ),
   warnings(result.warnings),
-  card("File", pairs({
-    Name: result.filename,
-    Revision: revisionLink(model, result.revision),
-    Format: result.format,
-    Rank: result.rank,
-    "SHA-256": h("code", result.sha256),
-  })),
+  card(
+    "File",
+    pairs({
+      Name: result.filename,
+      Revision: revisionLink(model, result.revision),
+      Format: result.format,
+      Rank: result.rank,
+      "SHA-256": h("code", result.sha256),
+    }),
+  ),
 ];

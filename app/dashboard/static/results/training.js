@@ -7,25 +7,43 @@ import { compact, count, list, method, number, percent, words } from "../lib/for
 import { table } from "../lib/tables.js";
 import { card, columns, fold, json, linkButton, pairs, row, verdict } from "../lib/ui.js";
 
+const LOSSES = { loss: "Edit loss", locality: "Locality loss" };
+
 /** A chart for each metric, with a line for each of `sets`: {name: [{done, metrics}]}. */
 export function curves(sets, unit) {
-  const metrics = [...new Set(Object.values(sets).flat().flatMap((point) => Object.keys(point.metrics)))];
+  const metrics = [
+    ...new Set(
+      Object.values(sets)
+        .flat()
+        .flatMap((point) => Object.keys(point.metrics)),
+    ),
+  ];
   const chart = (metric) => {
-    const line = (points) => points.filter((p) => metric in p.metrics).map((p) => [p.done, p.metrics[metric]]);
+    const line = (points) =>
+      points.filter((p) => metric in p.metrics).map((p) => [p.done, p.metrics[metric]]);
     const series = Object.entries(sets).map(([name, points]) => ({ name, points: line(points) }));
-    const axes = { x: { title: unit }, y: { title: words(metric), includes: [0] } };
-    return card(words(metric), lineChart({ label: `The ${metric} during training`, series, ...axes }));
+    const axes = { x: { title: unit }, y: { title: "Lower is better", includes: [0] } };
+    return card(
+      LOSSES[metric] ?? words(metric),
+      lineChart({ label: `The ${metric} during training`, series, ...axes }),
+    );
   };
   return metrics.length > 0 && columns(metrics.map(chart));
 }
 
 export function hypernetworkResult({ id, model, request, result }) {
-  const points = (key) => result.summary[key].map(({ step, loss, locality }) => ({ done: step, metrics: { loss, locality } }));
+  const points = (key) =>
+    result.summary[key].map(({ step, loss, locality }) => ({ done: step, metrics: { loss, locality } }));
   return [
     verdict(
       "good",
       `The ${method(request.method)} hypernetwork is trained`,
-      h("p", `An edit with this method uses the newest one for its weights. To name this one, set the option `, h("code", `"hypernetwork": "${id}"`), "."),
+      h(
+        "p",
+        `An edit with this method uses the newest one for its weights. To name this one, set the option `,
+        h("code", `"hypernetwork": "${id}"`),
+        ".",
+      ),
       row(linkButton(to("edit", { model }), "Make an edit")),
     ),
     curves({ Training: points("curve"), "Held out": points("validation") }, "Step"),
@@ -33,7 +51,11 @@ export function hypernetworkResult({ id, model, request, result }) {
 }
 
 export function detectorResult({ id, model, result: { summary } }) {
-  const measure = (title, name, format = percent) => [title, ([, quality]) => format(quality[name]), "number"];
+  const measure = (title, name, format = percent) => [
+    title,
+    ([, quality]) => format(quality[name]),
+    "number",
+  ];
   const quality = table(
     [
       ["Detector", ([name]) => method(name), "main"],
@@ -45,19 +67,24 @@ export function detectorResult({ id, model, result: { summary } }) {
     ],
     Object.entries(summary.quality),
   );
-  const source = summary.rehearsed.length ? `rehearsed edits by ${list(summary.rehearsed.map(method))}` : "labelled facts";
+  const source = summary.rehearsed.length
+    ? `rehearsed edits by ${list(summary.rehearsed.map(method))}`
+    : "labelled facts";
   return [
     verdict(
       "good",
       "The detector is trained",
-      h("p", `It learned from ${source}: ${count(summary.training_examples)} examples, with ${count(summary.held_out_examples)} more held out.`),
+      h(
+        "p",
+        `It learned from ${source}: ${count(summary.training_examples)} examples, with ${count(summary.held_out_examples)} more held out.`,
+      ),
       row(linkButton(to("audits", { model, detector: id }), "Audit with it")),
     ),
     card("On held-out facts", quality),
   ];
 }
 
-export const checkpointFacts = (checkpoint) =>
+const checkpointFacts = (checkpoint) =>
   pairs({
     Architecture: checkpoint.architecture,
     Size: `${compact(checkpoint.parameters)} parameters in ${checkpoint.layers} layers, ${checkpoint.dtype}`,
@@ -68,7 +95,11 @@ export const checkpointFacts = (checkpoint) =>
   });
 
 export const registrationResult = ({ model, result }) => [
-  verdict("good", `${model} is registered`, row(linkButton(to("edit", { model }), "Make an edit", "primary"))),
+  verdict(
+    "good",
+    `${model} is registered`,
+    row(linkButton(to("edit", { model }), "Make an edit", "primary")),
+  ),
   card("Checkpoint", checkpointFacts(result)),
 ];
 

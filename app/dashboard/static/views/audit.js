@@ -1,8 +1,18 @@
 import { go, toJob } from "../lib/address.js";
 import { all, get, given, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, list, method, moment, plural } from "../lib/format.js";
-import { checkbox, field, fields, form, numberInput, numberOf, select, switcher, ticked } from "../lib/forms.js";
+import { clipped, count, list, method, moment, plural } from "../lib/format.js";
+import {
+  checkbox,
+  field,
+  fields,
+  form,
+  numberInput,
+  numberOf,
+  select,
+  switcher,
+  ticked,
+} from "../lib/forms.js";
 import { badge, card, fold, heading, row, said } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { earlierJobs, outcomeOf } from "../parts/progress.js";
@@ -10,17 +20,43 @@ import { promptFields } from "../parts/prompt.js";
 import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
 
 export async function auditView({ model, models, params, signal, remember }) {
-  const [revisions, detectors, endpoints] = await Promise.all([recentRevisions(model), get("/detectors"), all("/endpoints")]);
-  const { prompt, subject, promptField, subjectField } = promptFields(params, "You can visit the Eiffel Tower in");
+  const [revisions, detectors, endpoints] = await Promise.all([
+    recentRevisions(model),
+    get("/detectors"),
+    all("/endpoints"),
+  ]);
+  const { prompt, subject, promptField, subjectField } = promptFields(
+    params,
+    "You can visit the Eiffel Tower in",
+  );
   const file = datasetPicker({ hint: "CSV, TSV, xlsx, JSON or JSON Lines, with a prompt in each row." });
   const panes = { fact: ["One fact", [promptField, subjectField]], file: ["From a file", file.element] };
   const source = switcher("Facts", panes, params.from, (from) => remember({ from }));
   const at = revisionPicker("model", { model, revisions, chosen: params.at ?? refOf(model) });
-  const first = [["", "The base, if this is a later revision"], ["none", "None"]];
+  const first = [
+    ["", "The base, if this is a later revision"],
+    ["none", "None"],
+  ];
   const reference = revisionPicker("reference", { model, revisions, others: models, first });
-  const usable = detectors.items.filter((job) => job.result && alike(model, models.find((other) => other.name === job.model)));
-  const trained = select("detector_id", [["", "The default"], ...usable.map((job) => [job.id, detectorName(job)])], params.detector);
-  const kind = select("detector", [["auto", "All that apply"], ["deed", "DEED"], ["trace", "Trace"], ["weights", "Weights"]]);
+  const usable = detectors.items.filter(
+    (job) =>
+      job.result &&
+      alike(
+        model,
+        models.find((other) => other.name === job.model),
+      ),
+  );
+  const trained = select(
+    "detector_id",
+    [["", "The default"], ...usable.map((job) => [job.id, detectorName(job)])],
+    params.detector,
+  );
+  const kind = select("detector", [
+    ["auto", "All that apply"],
+    ["deed", "DEED"],
+    ["trace", "Trace"],
+    ["weights", "Weights"],
+  ]);
   const rate = numberInput("false_alarm_rate", { value: 0.01, min: 0.001, max: 0.5 });
   const ledger = checkbox("use_ledger", { checked: true });
   const endpoint = select("endpoint", [["", "None"], ...endpoints.map(({ name }) => name)]);
@@ -51,7 +87,8 @@ export async function auditView({ model, models, params, signal, remember }) {
       "Advanced",
       field("Reference", reference, "A model that you trust, to compare with."),
       fields(field("Evidence", kind), field("False alarm rate", rate)),
-      endpoints.length > 0 && field("Endpoint", endpoint, "Audits another service that was made from this model."),
+      endpoints.length > 0 &&
+        field("Endpoint", endpoint, "Audits another service that was made from this model."),
       ticked("Consult the model’s own log", ledger),
     ),
   );
@@ -64,10 +101,14 @@ export async function auditView({ model, models, params, signal, remember }) {
     columns: [["Verdict", verdicts, "bare"]],
     none: ["No audits yet", "Each verdict is kept here, with its evidence."],
   });
-  return [heading("Audit", "Was this fact edited? A verdict says how far it can be trusted."), h("div.split", card(null, request), earlier)];
+  return [
+    heading("Audit", "Was this fact edited? A verdict says how far it can be trusted."),
+    h("div.split", card(null, request), earlier),
+  ];
 }
 
-const alike = (one, other) => ["architecture", "parameters"].every((key) => one.checkpoint[key] === other?.checkpoint?.[key]);
+const alike = (one, other) =>
+  ["architecture", "parameters"].every((key) => one.checkpoint[key] === other?.checkpoint?.[key]);
 
 function detectorName({ model, result: { summary }, created_at: made }) {
   const source = summary.rehearsed.length ? list(summary.rehearsed.map(method)) : "Labelled facts";
@@ -77,11 +118,19 @@ function detectorName({ model, result: { summary }, created_at: made }) {
 function describe({ result, request }) {
   if (!result) return `An audit of ${request.model}`;
   const others = Object.values(result.counts).reduce((a, b) => a + b) - 1;
-  return [said(result.facts[0].prompt), others > 0 && `, and ${plural(others, "other fact")}`, ` (@${result.revision})`];
+  return [
+    said(clipped(result.facts[0].prompt, 100)),
+    others > 0 && `, and ${plural(others, "other fact")}`,
+    ` (@${result.revision})`,
+  ];
 }
 
 function verdicts(job) {
   if (!job.result) return outcomeOf(job);
   const found = Object.entries(job.result.counts).filter(([, n]) => n);
-  return row(found.map(([verdict, n]) => h("span.tight", job.result.facts.length > 1 && `${count(n)} `, badge(verdict))));
+  return row(
+    found.map(([verdict, n]) =>
+      h("span.tight", job.result.facts.length > 1 && `${count(n)} `, badge(verdict)),
+    ),
+  );
 }

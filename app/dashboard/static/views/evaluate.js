@@ -13,12 +13,20 @@ export async function evaluateView({ model, signal }) {
   const [revisions, endpoints] = await Promise.all([recentRevisions(model), all("/endpoints")]);
   const at = revisionPicker("model", { model, revisions, chosen: refOf(model) });
   const files = {
-    dataset: datasetPicker({ label: "Facts", optional: true, hint: "A benchmark, or a table of your own. With none, only perplexity is measured." }),
+    dataset: datasetPicker({
+      label: "Facts",
+      optional: true,
+      hint: "A benchmark, or a table of your own. With none, only perplexity is measured.",
+    }),
     questions: datasetPicker({ label: "Unrelated questions", name: "questions", optional: true }),
     choices: datasetPicker({ label: "Multiple-choice questions", name: "choices", optional: true }),
   };
   const editor = methodFields([["", "None: score it as it is"]]);
-  const mode = select("mode", [["batch", "Batch"], ["single", "Single"], ["sequence", "Sequence"]]);
+  const mode = select("mode", [
+    ["batch", "Batch"],
+    ["single", "Single"],
+    ["sequence", "Sequence"],
+  ]);
   const [size, limit] = ["batch_size", "limit"].map((name) => numberInput(name, { min: 1, step: 1 }));
   const metrics = input("metrics", { placeholder: "generates, ES, perplexity" });
   const judge = select("judge", [["", "The built-in rule"], ...endpoints.map(({ name }) => name)]);
@@ -59,11 +67,17 @@ export async function evaluateView({ model, signal }) {
     signal,
     describe: ({ request, result }) =>
       `${request.method ? `${method(request.method)} on ` : ""}${result ? `${refOf(model, result.revision)}, ${plural(result.count, "fact")}` : request.model}`,
-    columns: [["Generates", (job) => score(job, "generates"), "number"], ["Status", outcomeOf, "tight bare"]],
+    columns: [
+      ["Generates", (job) => score(job, "generates"), "number"],
+      ["Status", outcomeOf, "tight bare"],
+    ],
     none: ["No evaluations yet", "Their scores are kept here, with confidence intervals."],
   });
   return [
-    heading("Evaluate", "Score a revision, or try a method on scratch copies of it. The model does not change."),
+    heading(
+      "Evaluate",
+      "Score a revision, or try a method on scratch copies of it. The model does not change.",
+    ),
     h("div.split", card(null, request), earlier),
   ];
 }

@@ -4,22 +4,49 @@ import { all, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clipped, count, NONE, number, percent, plural, times } from "../lib/format.js";
 import { pagedTable, table } from "../lib/tables.js";
-import { button, card, columns, empty, heading, link, linkButton, muted, orNone, said, stats, tag, when } from "../lib/ui.js";
+import {
+  button,
+  card,
+  columns,
+  empty,
+  heading,
+  link,
+  linkButton,
+  muted,
+  orNone,
+  said,
+  stats,
+  tag,
+  when,
+} from "../lib/ui.js";
 import { deleteTag, importBundle, revisionActions } from "../parts/actions.js";
 import { outcomeOf } from "../parts/progress.js";
 import { firstWritten, recentRevisions, refOf, revisionLink, writes } from "../parts/revisions.js";
 
 export async function historyView({ model }) {
-  const [revisions, tags] = await Promise.all([recentRevisions(model), all(path`/models/${model.name}/tags`)]);
+  const [revisions, tags] = await Promise.all([
+    recentRevisions(model),
+    all(path`/models/${model.name}/tags`),
+  ]);
   const [{ health, created_at: changed }] = revisions.items;
   const ready = model.status === "ready";
-  const edit = ready && linkButton(to("edit", { model: model.name }), model.head ? "New edit" : "Make the first edit", "primary");
+  const edit =
+    ready &&
+    linkButton(to("edit", { model: model.name }), model.head ? "New edit" : "Make the first edit", "primary");
   const bundle = ready && button("Import a bundle", () => importBundle(model), { scopes: ["edit"] });
   return [
-    heading("History", `Every revision of ${model.name} is kept, and can be asked, compared and restored.`, bundle, model.head > 0 && edit),
+    heading(
+      "History",
+      `Every revision of ${model.name} is kept, and can be asked, compared and restored.`,
+      bundle,
+      model.head > 0 && edit,
+    ),
     model.head === 0
       ? card(null, empty("No edits yet", `${model.name} is still its base checkpoint.`, edit))
-      : [stats(["Head", refOf(model), when(changed)], ...healthFigures(health)), healthCharts(revisions.items.toReversed())],
+      : [
+          stats(["Head", refOf(model), when(changed)], ...healthFigures(health)),
+          healthCharts(revisions.items.toReversed()),
+        ],
     card("Revisions", revisionTable(model, revisions.items)),
     tags.length > 0 && card("Tags", tagTable(model, tags)),
     card("Edit log", editLog(model)),
@@ -34,14 +61,36 @@ export const healthFigures = ({ facts, base_perplexity: perplexity, retained }) 
 
 function healthCharts(revisions) {
   const x = { title: "Revision", domain: [revisions[0].number, revisions.at(-1).number] };
-  const series = (name, read) => ({ name, points: revisions.map((r) => [r.number, read(r.health)]).filter(([, y]) => y != null) });
+  const series = (name, read) => ({
+    name,
+    points: revisions.map((r) => [r.number, read(r.health)]).filter(([, y]) => y != null),
+  });
   const chart = (title, y, ...lines) =>
-    card(title, lines[0].points.length ? lineChart({ label: `${title}, by revision`, series: lines, x, y, height: 170 }) : empty("Not measured yet", "It takes a second edit."));
-  const amiss = ["missed", "lost"].filter((status) => revisions.some((revision) => revision.health.facts[status]));
+    card(
+      title,
+      lines[0].points.length
+        ? lineChart({ label: `${title}, by revision`, series: lines, x, y, height: 170 })
+        : empty("Not measured yet", "It takes a second edit."),
+    );
+  const amiss = ["missed", "lost"].filter((status) =>
+    revisions.some((revision) => revision.health.facts[status]),
+  );
   return columns(
-    chart("Facts in the ledger", { title: amiss.length ? "Facts" : "Active facts", whole: true, includes: [0] }, ...["active", ...amiss].map((s) => series(s, (health) => health.facts[s]))),
-    chart("Perplexity", { title: "Multiple of the base’s", includes: [1, 1.01], format: (v) => `×${number(v, 5)}` }, series("Perplexity", (health) => health.base_perplexity)),
-    chart("Earlier facts retained", { title: "Share of a sample", includes: [0.8, 1], format: percent }, series("Retained", (health) => health.retained)),
+    chart(
+      "Facts in the ledger",
+      { title: amiss.length ? "Facts" : "Active facts", whole: true, includes: [0] },
+      ...["active", ...amiss].map((s) => series(s, (health) => health.facts[s])),
+    ),
+    chart(
+      "Perplexity",
+      { title: "Multiple of the base’s", includes: [1, 1.01], format: (v) => `×${number(v, 5)}` },
+      series("Perplexity", (health) => health.base_perplexity),
+    ),
+    chart(
+      "Earlier facts retained",
+      { title: "Share of a sample", includes: [0.8, 1], format: percent },
+      series("Retained", (health) => health.retained),
+    ),
   );
 }
 
@@ -64,7 +113,16 @@ const revisionTable = (model, known) =>
     total: () => model.head + 1,
     enrich: async (r) => ({ ...r, wrote: writes(r) && (await firstWritten(model, r)) }),
     columns: [
-      ["Revision", (r) => [revisionLink(model.name, r.number, h("strong", `@${r.number}`)), ` ${deed(r, known)} `, r.tags.map((name) => [tag(name), " "]), r.wrote && h("small", r.wrote)], "main"],
+      [
+        "Revision",
+        (r) => [
+          revisionLink(model.name, r.number, h("strong", `@${r.number}`)),
+          ` ${deed(r, known)} `,
+          r.tags.map((name) => [tag(name), " "]),
+          r.wrote && h("small", r.wrote),
+        ],
+        "main",
+      ],
       ["Why", (r) => r.note && said(r.note), "text bare"],
       known.some((r) => r.author) && ["Who", (r) => orNone(r.author), "tight"],
       ["When", (r) => muted(when(r.created_at)), "tight bare"],
@@ -82,7 +140,16 @@ const tagTable = (model, tags) =>
       ["Why", ({ note }) => note && said(note), "text bare"],
       tags.some(({ author }) => author) && ["Who", ({ author }) => orNone(author), "tight"],
       ["Moved", (each) => muted(when(each.moved_at)), "tight"],
-      ["Actions", ({ name }) => button("Delete", () => deleteTag(model, name), { kind: "bare", scopes: ["promote"], "aria-label": `Delete the tag ${name}` }), "actions"],
+      [
+        "Actions",
+        ({ name }) =>
+          button("Delete", () => deleteTag(model, name), {
+            kind: "bare",
+            scopes: ["promote"],
+            "aria-label": `Delete the tag ${name}`,
+          }),
+        "actions",
+      ],
     ],
     tags,
   );
@@ -90,7 +157,12 @@ const tagTable = (model, tags) =>
 function summary({ result, message }) {
   if (!result) return message;
   const others = result.counts.held + result.counts.missed - 1;
-  return [said(clipped(result.facts[0].prompt, 80)), " → ", said(clipped(result.facts[0].target, 60)), others > 0 && `, and ${plural(others, "other fact")}`];
+  return [
+    said(clipped(result.facts[0].prompt, 80)),
+    " → ",
+    said(clipped(result.facts[0].target, 60)),
+    others > 0 && `, and ${plural(others, "other fact")}`,
+  ];
 }
 
 const editLog = (model) =>
@@ -101,7 +173,12 @@ const editLog = (model) =>
     columns: [
       ["Edit", (job) => link(toJob(job), summary(job)), "main"],
       ["Outcome", outcomeOf, "tight bare"],
-      ["Revision", ({ result }) => (result?.revision ? revisionLink(model.name, result.revision, `@${result.revision}`) : muted(NONE)), "tight"],
+      [
+        "Revision",
+        ({ result }) =>
+          result?.revision ? revisionLink(model.name, result.revision, `@${result.revision}`) : muted(NONE),
+        "tight",
+      ],
       ["When", (job) => muted(when(job.created_at)), "tight bare"],
     ],
     empty: () => empty("The log is empty", "It lists previews and rejected edits too."),

@@ -8,20 +8,47 @@ import { badge, button, card, empty, heading, link, muted, tag, when } from "../
 import { registrationForm } from "../parts/registration.js";
 
 export function modelsView({ models }) {
-  const described = ({ checkpoint: c }) => c && `${c.architecture}, ${compact(c.parameters)} parameters, ${c.layers} layers${c.chat ? ", chat" : ""}`;
+  const described = ({ checkpoint: c }) =>
+    c &&
+    `${c.architecture}, ${compact(c.parameters)} parameters, ${c.layers} layers${c.chat ? ", chat" : ""}`;
   const columns = [
-    ["Model", (m) => [link(to("", { model: m.name }), h("strong", m.name)), h("small", m.source), m.error && h("small", m.error.detail)], "main"],
+    [
+      "Model",
+      (m) => [
+        link(to("", { model: m.name }), h("strong", m.name)),
+        h("small", m.source),
+        m.error && h("small", m.error.detail),
+      ],
+      "main",
+    ],
     ["Status", (m) => badge(m.status), "tight bare"],
     ["Checkpoint", (m) => m.checkpoint && link(to(`jobs/${m.job}`), described(m)), "text bare"],
     ["Head", (m) => m.head != null && `@${m.head}`, "tight"],
-    ["Tags", (m) => Object.entries(m.tags).map(([name, revision]) => [tag(`${name} @${revision}`), " "]), "bare"],
+    [
+      "Tags",
+      (m) => Object.entries(m.tags).map(([name, revision]) => [tag(`${name} @${revision}`), " "]),
+      "bare",
+    ],
     ["Registered", (m) => muted(when(m.created_at)), "tight bare"],
-    ["Actions", (m) => m.status !== "retired" && button("Retire", () => retire(m), { kind: "bare", scopes: ["admin"], "aria-label": `Retire ${m.name}` }), "actions"],
+    [
+      "Actions",
+      (m) =>
+        m.status !== "retired" &&
+        button("Retire", () => retire(m), {
+          kind: "bare",
+          scopes: ["admin"],
+          "aria-label": `Retire ${m.name}`,
+        }),
+      "actions",
+    ],
   ];
   return [
     heading("Models", "Each is pinned by the digests of its weights, config and tokenizer."),
     card(null, models.length ? table(columns, models) : empty("No models yet", "Register one below.")),
-    card("Register a model", registrationForm((job) => go(to("", { model: job.model })))),
+    card(
+      "Register a model",
+      registrationForm((job) => go(to("", { model: job.model }))),
+    ),
   ];
 }
 
@@ -29,5 +56,8 @@ const retire = ({ name }) =>
   dialog(
     `Retire ${name}`,
     { action: "Retire", kind: "danger", send: () => remove(path`/models/${name}`).then(reload) },
-    h("p", "Its jobs are cancelled and it can no longer be asked or edited. Its history and its name are kept. This cannot be undone."),
+    h(
+      "p",
+      "Its jobs are cancelled and it can no longer be asked or edited. Its history and its name are kept. This cannot be undone.",
+    ),
   );

@@ -2,14 +2,31 @@ import { to } from "../lib/address.js";
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { pagedTable } from "../lib/tables.js";
-import { badge, card, empty, heading, link, marked, pairs, row, said, stats, tag, when } from "../lib/ui.js";
+import {
+  badge,
+  card,
+  empty,
+  heading,
+  link,
+  marked,
+  muted,
+  pairs,
+  row,
+  said,
+  stats,
+  tag,
+  when,
+} from "../lib/ui.js";
 import { revisionActions } from "../parts/actions.js";
 import { jobLink } from "../parts/progress.js";
 import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
 import { deed, healthFigures } from "./history.js";
 
 export async function revisionView({ model, params, remember }) {
-  const [revision, revisions] = await Promise.all([get(path`/models/${model.name}/revisions/${params.at ?? model.head}`), recentRevisions(model)]);
+  const [revision, revisions] = await Promise.all([
+    get(path`/models/${model.name}/revisions/${params.at ?? model.head}`),
+    recentRevisions(model),
+  ]);
   const ref = refOf(model, revision.number);
   const old = params.against ?? revision.parent ?? 0;
   const against = revisionPicker("against", { model, revisions, chosen: refOf(model, old) });
@@ -17,7 +34,11 @@ export async function revisionView({ model, params, remember }) {
     url: path`/models/${model.name}/diff`,
     params: { old, new: revision.number },
     columns: [
-      ["Prompt", (change) => marked((change.new ?? change.old).prompt, (change.new ?? change.old).subject), "main"],
+      [
+        "Prompt",
+        (change) => marked((change.new ?? change.old).prompt, (change.new ?? change.old).subject),
+        "main",
+      ],
       ["Was", (change) => change.old && said(change.old.target), "text"],
       ["Is", (change) => change.new && said(change.new.target), "text"],
       ["Change", (change) => badge(change.change), "tight bare"],
@@ -30,7 +51,12 @@ export async function revisionView({ model, params, remember }) {
     remember({ against: number });
     changes.query({ old: number });
   });
-  const about = [deed(revision, revisions.items), " · ", when(revision.created_at), revision.author && ` · ${revision.author}`];
+  const about = [
+    deed(revision, revisions.items),
+    " · ",
+    when(revision.created_at),
+    revision.author && ` · ${revision.author}`,
+  ];
   const record = pairs({
     Why: revision.note && said(revision.note),
     Tags: revision.tags.length ? row(revision.tags.map(tag)) : null,
@@ -38,11 +64,15 @@ export async function revisionView({ model, params, remember }) {
     Digest: h("code", revision.digest),
     "Patch’s SHA-256": revision.patch && h("code", revision.patch),
   });
-  const onward = [link(to("ledger", { model: model.name, at: ref }), "Its ledger"), " · ", link(to("ask", { model: model.name, right: ref }), "Ask it")];
+  const onward = [
+    link(to("ledger", { model: model.name, at: ref }), "Its ledger"),
+    " · ",
+    link(to("ask", { model: model.name, right: ref }), "Ask it"),
+  ];
   return [
     heading(ref, about, revisionActions(model, revision)),
     stats(...healthFigures(revision.health)),
-    card(["Changed facts", h("label.ticked.muted", "Against", against)], changes),
+    card(["Changed facts", h("label.ticked", muted("Against"), against)], changes),
     card(["Record", onward], record),
   ];
 }

@@ -10,17 +10,33 @@ import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
 export async function scanView({ model, models, signal }) {
   const revisions = await recentRevisions(model);
   const at = revisionPicker("model", { model, revisions, chosen: refOf(model) });
-  const reference = revisionPicker("reference", { model, revisions, others: models, chosen: refOf(model, 0) });
+  const reference = revisionPicker("reference", {
+    model,
+    revisions,
+    others: models,
+    chosen: refOf(model, 0),
+  });
   const subjects = textarea("subjects", { rows: 4, placeholder: "Eiffel Tower\nBig Ben" });
   const file = datasetPicker({ hint: "A file of facts, whose subjects are the candidates." });
-  const typed = field("Candidate subjects", subjects, "One a line. With none, the built-in probe set’s are ranked.");
+  const typed = field(
+    "Candidate subjects",
+    subjects,
+    "One a line. With none, the built-in probe set’s are ranked.",
+  );
   const source = switcher("Candidates", { list: ["A list", typed], file: ["From a file", file.element] });
   const prompts = textarea("prompts", { placeholder: "{} is in the city of" });
   const explain = numberInput("explain", { min: 0, max: 1000, step: 1, placeholder: "60" });
 
   async function send() {
-    const candidates = source.chosen === "file" ? { dataset: await file.id() } : { subjects: lines(subjects) };
-    const request = { model: at.value, reference: reference.value, ...candidates, prompts: lines(prompts), explain: numberOf(explain) };
+    const candidates =
+      source.chosen === "file" ? { dataset: await file.id() } : { subjects: lines(subjects) };
+    const request = {
+      model: at.value,
+      reference: reference.value,
+      ...candidates,
+      prompts: lines(prompts),
+      explain: numberOf(explain),
+    };
     go(toJob(await post("/scans", given(request))));
   }
 
@@ -30,7 +46,11 @@ export async function scanView({ model, models, signal }) {
     source,
     fold(
       "Advanced",
-      field("Prompts", prompts, "One a line, with {} for the subject. Both models are asked these about each suspect."),
+      field(
+        "Prompts",
+        prompts,
+        "One a line, with {} for the subject. Both models are asked these about each suspect.",
+      ),
       field("Most subjects to ask about", explain),
     ),
   );
@@ -39,9 +59,16 @@ export async function scanView({ model, models, signal }) {
     url: "/scans",
     model,
     signal,
-    describe: ({ request, result }) => `${result ? refOf(model, result.revision) : request.model} against ${request.reference}`,
+    describe: ({ request, result }) =>
+      `${result ? refOf(model, result.revision) : request.model} against ${request.reference}`,
     columns: [["Verdict", outcomeOf, "tight bare"]],
-    none: ["No scans yet", "To examine a suspect checkpoint, register it and its original, and choose the original as the reference."],
+    none: [
+      "No scans yet",
+      "To examine a suspect checkpoint, register it and its original, and choose the original as the reference.",
+    ],
   });
-  return [heading("Scan", "Was this model edited, where, and about what?"), h("div.split", card(null, request), earlier)];
+  return [
+    heading("Scan", "Was this model edited, where, and about what?"),
+    h("div.split", card(null, request), earlier),
+  ];
 }

@@ -2,7 +2,17 @@ import { go, toJob } from "../lib/address.js";
 import { given, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { list, method, number } from "../lib/format.js";
-import { checkbox, field, fields, form, numberInput, numberOf, select, switcher, ticked } from "../lib/forms.js";
+import {
+  checkbox,
+  field,
+  fields,
+  form,
+  numberInput,
+  numberOf,
+  select,
+  switcher,
+  ticked,
+} from "../lib/forms.js";
 import { card, fold, heading } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { EDITORS } from "../parts/method.js";
@@ -18,7 +28,8 @@ export function trainView({ model, signal }) {
     url: "/detectors",
     model,
     signal,
-    describe: ({ request }) => (request.editors ? `Rehearsed on ${list(request.editors.map(method))}` : "From labelled facts"),
+    describe: ({ request }) =>
+      request.editors ? `Rehearsed on ${list(request.editors.map(method))}` : "From labelled facts",
     columns: [["AUC", ({ result }) => number(result?.summary.quality.auto?.auc), "number"], status],
     none: ["No detectors yet", "The first audit trains one by itself."],
   });
@@ -39,16 +50,37 @@ export function trainView({ model, signal }) {
 }
 
 function detectorForm(model) {
-  const editors = EDITORS.map((name) => checkbox("editors", { value: name, checked: REHEARSED.includes(name) }));
-  const edited = datasetPicker({ label: "Edited facts", name: "edited", hint: `At least 20 that are edited in ${refOf(model)}.` });
-  const unedited = datasetPicker({ label: "Unedited facts", name: "unedited", hint: "At least 20 that are not." });
-  const rehearsal = h("fieldset", h("legend", "Editors to rehearse"), h("div.row.loose", editors.map((box) => ticked(method(box.value), box))));
-  const source = switcher("How it learns", { rehearsal: ["By rehearsal", rehearsal], labels: ["From labelled facts", [edited.element, unedited.element]] });
+  const editors = EDITORS.map((name) =>
+    checkbox("editors", { value: name, checked: REHEARSED.includes(name) }),
+  );
+  const edited = datasetPicker({
+    label: "Edited facts",
+    name: "edited",
+    hint: `At least 20 that are edited in ${refOf(model)}.`,
+  });
+  const unedited = datasetPicker({
+    label: "Unedited facts",
+    name: "unedited",
+    hint: "At least 20 that are not.",
+  });
+  const rehearsal = h(
+    "fieldset",
+    h("legend", "Editors to rehearse"),
+    h(
+      "div.row.loose",
+      editors.map((box) => ticked(method(box.value), box)),
+    ),
+  );
+  const source = switcher("How it learns", {
+    rehearsal: ["By rehearsal", rehearsal],
+    labels: ["From labelled facts", [edited.element, unedited.element]],
+  });
 
   async function send() {
-    const lessons = source.chosen === "labels"
-      ? { edited_dataset: await edited.id(), unedited_dataset: await unedited.id() }
-      : { editors: editors.filter((box) => box.checked).map((box) => box.value) };
+    const lessons =
+      source.chosen === "labels"
+        ? { edited_dataset: await edited.id(), unedited_dataset: await unedited.id() }
+        : { editors: editors.filter((box) => box.checked).map((box) => box.value) };
     go(toJob(await post("/detectors", { model: refOf(model), ...lessons })));
   }
 
@@ -56,13 +88,26 @@ function detectorForm(model) {
 }
 
 function hypernetworkForm(model) {
-  const kind = select("method", ["malmen", "mend"].map((name) => [name, method(name)]));
+  const kind = select(
+    "method",
+    ["malmen", "mend"].map((name) => [name, method(name)]),
+  );
   const minutes = numberInput("minutes", { value: 10, min: 0, required: true });
   const steps = numberInput("steps", { min: 1, step: 1 });
-  const file = datasetPicker({ label: "Facts to train on", optional: true, hint: "By default, the built-in probe set." });
+  const file = datasetPicker({
+    label: "Facts to train on",
+    optional: true,
+    hint: "By default, the built-in probe set.",
+  });
 
   async function send() {
-    const request = { model: model.name, method: kind.value, minutes: numberOf(minutes), steps: numberOf(steps), dataset: await file.id() };
+    const request = {
+      model: model.name,
+      method: kind.value,
+      minutes: numberOf(minutes),
+      steps: numberOf(steps),
+      dataset: await file.id(),
+    };
     go(toJob(await post("/hypernetworks", given(request))));
   }
 
