@@ -16,11 +16,13 @@ from factpatch.models.specs.needs import ControlsNeed
 from factpatch.models.supplies import Progress, Revision
 
 _OBSCURED = 0.3
+# The share of unedited facts that are taken to have a name like an edited one.
+_NAMESAKES = 0.017
 
 
 def control_queries(revision: Revision) -> list[Query]:
     words = Wordings(revision, "controls")
-    return words.of(words.obscured(probes("control"), _OBSCURED))
+    return words.of(words.obscured(probes("control"), _OBSCURED, probes("control")))
 
 
 def build_controls(
@@ -46,9 +48,12 @@ class Null:
 
     Their mean and spread are regressed on length and confidence, and scores are compared in those units.
     Without this, every fact that the model knows well would look edited.
+
+    An edit spills onto names like its subject's, and the controls seldom have such names. So a few
+    rehearsed `namesakes`, spread evenly over their range, are ranked with them.
     """
 
-    def __init__(self, controls: Scored) -> None:
+    def __init__(self, controls: Scored, namesakes: Scored | None = None) -> None:
         known = _conditions(controls)
         self._range = known.min(0).values, known.max(0).values
         terms = _terms(known)
@@ -57,7 +62,12 @@ class Null:
         deviations = (controls.scores - terms @ self._mean).abs()
         self._spread = inverse @ deviations
         self._floor = 0.5 * float(deviations.mean()) + 1e-4 * float(controls.scores.abs().max()) + 1e-3
-        self.scores = self.standard(controls).sort().values
+        scores = self.standard(controls)
+        if namesakes is not None:
+            count = round(_NAMESAKES * len(scores))
+            levels = (torch.arange(count, dtype=scores.dtype, device="cpu") + 0.5) / count
+            scores = torch.cat([scores, self.standard(namesakes).quantile(levels)])
+        self.scores = scores.sort().values
 
     def standard(self, asked: Scored) -> Tensor:
         # A regression says nothing beyond its data.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import deed, trace, weights
+from factpatch.models.audit import deed, trace
 from factpatch.models.audit.baseline import gauge_of
 from factpatch.models.audit.controls import Scored
 from factpatch.models.audit.observations import Observations, observe
@@ -21,10 +21,9 @@ from factpatch.models.specs.needs import DetectorNeed, DetectorOptions, Labelled
 from factpatch.models.supplies import Progress, Revision
 
 # What a unit of each detector's score counts for in `auto`. The trace's are log-odds.
-MIX: dict[DetectorKind, float] = {"deed": 4, "trace": 1, "weights": 3}
-# The score at which `weights` alone would call a fact edited, if there were no controls.
-_EVEN_WEIGHTS = 2.5
-_HELD_OUT = "held_out/"
+MIX: dict[DetectorKind, float] = {"deed": 2, "trace": 1, "weights": 45}
+# The share at which `weights` alone would call a fact edited, if there were no controls.
+_EVEN_WEIGHTS = 0.5
 Name = Literal["deed", "trace", "weights", "auto", "auto_with_reference"]
 _PARTS: dict[Name, tuple[DetectorKind, ...]] = {
     "deed": ("deed",),
@@ -58,17 +57,20 @@ class Detector:
         """Above 0 is more like an edit than not."""
         if kind == "deed":
             return deed.score(self.tensors, deed.features(seen, self.summary.features, self.summary.top_k))
-        return trace.score(self.tensors, seen) if kind == "trace" else weights.score(seen) - _EVEN_WEIGHTS
+        return (
+            trace.score(self.tensors, seen)
+            if kind == "trace"
+            else seen.highest(seen.pooled).double() - _EVEN_WEIGHTS
+        )
 
     def scored(self, kinds: Sequence[DetectorKind], seen: Observations) -> Scored:
         """One detector's score, or the mix of several."""
         parts = [self.score(kind, seen) * (MIX[kind] if len(kinds) > 1 else 1) for kind in kinds]
         return Scored(torch.stack(parts).sum(0), seen.length, seen.probabilities[:, 0])
 
-    @property
-    def held_out(self) -> Observations:
-        """Edited facts that it was not trained on."""
-        return Observations(*(self.tensors[_HELD_OUT + name] for name in Observations._fields))
+    def rehearsed(self, part: Literal["held_out", "namesakes"]) -> Observations:
+        """Facts that it was not trained on: edited ones, or unedited ones whose names are like those."""
+        return Observations(*(self.tensors[f"{part}/{name}"] for name in Observations._fields))
 
 
 def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -> Artifact:
@@ -95,7 +97,9 @@ def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, prog
         spared = set(random.Random(need.seed).sample(subjects, len(subjects) // 3))
         held_out += [(fact.subject or fact.identity) in spared for fact in labelled]
     edited = torch.arange(len(facts), device="cpu") < len(need.edited)
-    examples = Examples(seen, edited, torch.ones_like(edited), torch.tensor(held_out, device="cpu"))
+    examples = Examples(
+        seen, edited, torch.ones_like(edited), torch.tensor(held_out, device="cpu"), torch.zeros_like(edited)
+    )
     return _train(need, revision.lm, examples, [], progress)
 
 
@@ -112,7 +116,8 @@ def _train(
     editors: Sequence[str],
     progress: Progress,
 ) -> Artifact:
-    seen, edited, shown, held_out = examples
+    namesakes, rest = (examples.namesake.nonzero()[:, 0], (~examples.namesake).nonzero()[:, 0])
+    seen, edited, shown, held_out = examples.seen.take(rest), *(flags[rest] for flags in examples[1:4])
     progress("training", 0, 2)
     # DEED reads the answer, so it learns from the edits that show in it, as its paper does.
     visible = edited & ~held_out & (shown if (shown & edited & ~held_out).sum() >= 10 else True)
@@ -139,8 +144,13 @@ def _train(
         for name, kinds in _PARTS.items()
         if editors or "weights" not in kinds
     }
-    caught = seen.take((held_out & edited).nonzero()[:, 0])._asdict()
-    tensors |= {_HELD_OUT + name: column for name, column in caught.items()}
+    kept = {
+        "held_out": seen.take((held_out & edited).nonzero()[:, 0]),
+        "namesakes": examples.seen.take(namesakes),
+    }
+    tensors |= {
+        f"{part}/{name}": column for part, rows in kept.items() for name, column in rows._asdict().items()
+    }
     return Artifact(tensors, summary.model_copy(update={"quality": measured}).model_dump(mode="json"))
 
 

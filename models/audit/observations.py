@@ -1,6 +1,6 @@
 """What a model shows as it reads a prompt: all that the detectors need, from one forward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.audit.baseline import Gauge, walk
+from factpatch.models.audit.weights import Lens
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import asking
 from factpatch.models.lm.model import LanguageModel
@@ -18,12 +19,10 @@ from factpatch.models.specs.text import find_phrase
 from factpatch.models.supplies import Progress, silent
 
 TOP_K = 1000
-Compare = Callable[[int, Tensor], Tensor]
-"""From a layer and its keys, [tokens, d_k], to how much the weights' change does to each, [tokens]."""
 
 
 class Observations(NamedTuple):
-    """A row for each prompt, and in the last two a row for each of their tokens. On the CPU."""
+    """A row for each prompt, and in the last three a row for each of their tokens. On the CPU."""
 
     hidden: Tensor  # [n, kept layers, d]: blocks' outputs at the last token (DEED's HS)
     probabilities: Tensor  # [n, k]: the largest next-token probabilities, in falling order (DEED's PD)
@@ -31,7 +30,8 @@ class Observations(NamedTuple):
     length: Tensor  # [n]: the prompt's number of tokens
     site: Tensor  # [n]: the position of the subject's last token, or -1
     trace: Tensor  # [tokens, layers, features]: see `Gauge`
-    change: Tensor  # [tokens, layers]: see `Compare`
+    change: Tensor  # [tokens, layers]: see `Lens.read`
+    pooled: Tensor  # [tokens]: see `Lens.pool`
 
     @property
     def owners(self) -> Tensor:
@@ -52,6 +52,12 @@ class Observations(NamedTuple):
         # No editor can write at position 0, so a subject there is written at the next token.
         return last | torch.where(site < 0, positions > 0, positions == site.clamp(min=1))
 
+    def highest(self, values: Tensor) -> Tensor:
+        """From [tokens] to [n]: each prompt's highest value at a suspect token."""
+        suspects = self.suspects
+        empty = values.new_zeros(len(self.length))
+        return empty.scatter_reduce(0, self.owners[suspects], values[suspects], "amax", include_self=False)
+
     def without_subjects(self) -> "Observations":
         return self._replace(site=torch.full_like(self.site, -1))
 
@@ -60,7 +66,7 @@ class Observations(NamedTuple):
         lengths = self.length[rows]
         shifts = torch.repeat_interleave(self.starts[rows] - (lengths.cumsum(0) - lengths), lengths)
         tokens = torch.arange(len(shifts), device="cpu") + shifts
-        return Observations._make([*(c[rows] for c in self[:-2]), self.trace[tokens], self.change[tokens]])
+        return Observations._make([*(c[rows] for c in self[:-3]), *(c[tokens] for c in self[-3:])])
 
     @staticmethod
     def join(parts: Sequence["Observations"]) -> "Observations":
@@ -85,7 +91,7 @@ def observe(
     queries: Sequence[Query],
     gauge: Gauge,
     layers: Sequence[int],
-    compare: Compare | None = None,
+    lens: Lens | None = None,
     progress: Progress = silent,
 ) -> Observations:
     """`layers` are those whose hidden state is kept."""
@@ -99,13 +105,14 @@ def observe(
         for layer, block in enumerate(walk(forward)):
             hidden.append(block.leaving[last])
             readings.append(gauge.read(layer, block))
-            if compare is not None:
-                change[:, layer] = compare(layer, block.keys)
+            if lens is not None:
+                change[:, layer] = lens.read(layer, block.keys)
         top = lm.logits(hidden[-1]).softmax(-1).topk(min(TOP_K, lm.vocabulary))
         kept = torch.stack(hidden, 1)[:, lm.index(list(layers))].float()
         by_prompt = kept, top.values, top.indices[:, 0], *lm.index([(len(r), s) for r, s in batch]).T
         tokens, sizes = forward.at(node for path in tree.paths for node in path), list(map(len, tree.paths))
-        by_token = gauge.features(readings)[tokens].half(), change[tokens]
+        pooled = change[:, 0] if lens is None else lens.pool(change)
+        by_token = gauge.features(readings)[tokens].half(), change[tokens], pooled[tokens]
         columns = [c.cpu().split(1) for c in by_prompt] + [c.cpu().split(sizes) for c in by_token]
         return list(zip(*columns, strict=True))
 

@@ -26,7 +26,9 @@ from factpatch.models.supplies import Progress, Revision, within
 # Facts to train on. Half as many again are held out.
 EDITS = {"rome": 20, "memit": 48, "mend": 20, "malmen": 32, "unke": 16}
 ONE_AT_A_TIME = ("rome", "mend")
-_UNEDITED_PER_EDIT = 4
+_UNEDITED_PER_EDIT = 3
+# For each edit. UnKE does not write at a name.
+_NAMESAKES = {"rome": 1, "memit": 2, "mend": 1, "malmen": 2}
 _OBSCURED = 0.3
 
 
@@ -35,6 +37,7 @@ class Examples(NamedTuple):
     edited: Tensor  # [n]
     shown: Tensor  # [n]: false for an edited fact whose prompt does not draw out the new answer
     held_out: Tensor  # [n]
+    namesake: Tensor  # [n]: unedited, under a name like an edited one; neither trained nor tested on
 
     @staticmethod
     def stored_in(artifacts: Sequence[Artifact]) -> "Examples":
@@ -66,30 +69,35 @@ def scratch_edits(
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
     gauge, words = gauge_of(revision), Wordings(revision, (need.editor, need.seed))
     count = EDITS[need.editor]
-    facts, unedited = list[Fact](), list[list[Query]]()
+    facts, asked = list[Fact](), list[list[tuple[Query, str]]]()
     sizes: dict[Split, int] = {"training": count, "recall": count // 2}
     for split, size in sizes.items():
         distinct = list({probe.subject: probe for probe in probes(split)}.values())
-        drawn = words.obscured(words.rng.sample(distinct, size * (1 + _UNEDITED_PER_EDIT)), _OBSCURED)
-        chat = revision.lm.tokenizer.has_chat
-        facts += [p.counterfact(words.rng, questions=chat and i % 2 == 0) for i, p in enumerate(drawn[:size])]
-        unedited += [words.of(drawn[size + index :: size]) for index in range(size)]
+        drawn = words.rng.sample(distinct, size * (1 + _UNEDITED_PER_EDIT))
+        drawn = words.obscured(drawn, _OBSCURED, probes("background"))
+        for index, probe in enumerate(drawn[:size]):
+            facts.append(
+                probe.counterfact(words.rng, questions=revision.lm.tokenizer.has_chat and index % 2 == 0)
+            )
+            prompts = {
+                "edited": [words.query(text, probe.subject) for text in facts[-1].paraphrases],
+                "unedited": words.of(drawn[size + index :: size]),
+                "namesake": words.of([words.namesake(probe) for _ in range(_NAMESAKES.get(need.editor, 0))]),
+            }
+            asked.append([(query, kind) for kind, queries in prompts.items() for query in queries])
 
     parts, flags = [], []
     for patch, rows in scratch_edits(revision, need.editor, facts, progress):
         rehearsed = revision.drafting(patch)
         lens = Lens(differences(rehearsed, revision), revision, revision.lm.device)
-        asked = [
-            (row, words.query(text, facts[row].subject or ""), True)
-            for row in rows
-            for text in facts[row].paraphrases
-        ]
-        asked += [(row, query, False) for row in rows for query in unedited[row]]
+        own = [(row, query, kind) for row in rows for query, kind in asked[row]]
         lm, tick = rehearsed.load(), within(progress, rows[0], len(facts), "rehearsing")
-        parts.append(observe(lm, [query for _, query, _ in asked], gauge, range(lm.depth), lens, tick))
-        for (row, query, edited), token in zip(asked, parts[-1].token.tolist(), strict=True):
+        parts.append(observe(lm, [query for _, query, _ in own], gauge, range(lm.depth), lens, tick))
+        for (row, query, kind), token in zip(own, parts[-1].token.tolist(), strict=True):
             wanted = lm.tokenizer.continuation(asking(lm, query.prompt), facts[row].target)[0]
-            flags.append((edited, not edited or token == wanted, row >= count))
+            flags.append(
+                (kind == "edited", kind != "edited" or token == wanted, row >= count, kind == "namesake")
+            )
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
     return Artifact(Observations.join(parts)._asdict() | columns, summary)

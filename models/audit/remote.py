@@ -63,7 +63,7 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
         ],
         detectors=["deed"],
         rehearsed=detector.summary.rehearsed,
-        controls=len(queries),
+        controls=len(control_scores),
         control_scores=histogram(control_scores),
         warnings=[
             f"Only the {wanted} largest probabilities were seen. They show far less than the weights would."
@@ -92,4 +92,4 @@ def _observed(
         probabilities.new_zeros(int(length.sum()), 0),
     )
     unknown = torch.full_like(length, -1)
-    return Observations(nothing, probabilities, unknown, length, unknown, tokens, tokens)
+    return Observations(nothing, probabilities, unknown, length, unknown, tokens, tokens, tokens)

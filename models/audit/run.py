@@ -59,7 +59,7 @@ def audit(
     if found and found.clean:
         together = apart["weights"] = [_UNCHANGED] * len(rows)
 
-    heat = {"trace": trace.grid(detector.tensors, seen).sigmoid(), "weights": seen.change / (1 + seen.change)}
+    heat = {"trace": trace.grid(detector.tensors, seen).sigmoid(), "weights": seen.change}
     suspects, starts = seen.suspects, seen.starts.tolist()
     answers = _answers(lm, rows, spec.answer_tokens, progress, seen.token)
     others = (
@@ -96,7 +96,7 @@ def audit(
         facts=findings,
         detectors=["weights"] if found and found.clean else deciding,
         rehearsed=detector.summary.rehearsed,
-        controls=len(controls.length),
+        controls=len(control_scores),
         control_scores=histogram(control_scores),
         warnings=_warnings(found, detector),
         versions=versions(),

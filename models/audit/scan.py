@@ -28,7 +28,7 @@ def scan(revision: Revision, reference: Revision, spec: ScanSpec, progress: Prog
     findings = [*_other_parts(revision.lm, reference.lm), *_weight_findings(revision.lm, found, edits)]
     subjects = list(dict.fromkeys(spec.subjects or (probe.subject for probe in probes())))
     prompts = spec.prompts or default_prompts(revision.lm)
-    candidates = rank_subjects(revision, subjects, lens, max(found.down), progress) if found.down else []
+    candidates = rank_subjects(revision, subjects, lens, progress) if found.down else []
     # Where the change has a span, the subjects outside it need no explaining.
     asked = [c.subject for c in candidates[: spec.explain] if c.suspect or not lens.spans]
     answers = changed_answers(revision, reference, asked, prompts, progress)

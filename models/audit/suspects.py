@@ -20,7 +20,7 @@ from factpatch.models.supplies import Progress, Revision
 
 # A subject's first token differs with and without a space before it.
 _CONTEXTS = ("{}", "It is known. {}")
-_SUSPECT_SHARE = 0.5
+_SUSPECT_SHARE = 0.6
 _SHOWN, _LEAST_SHIFT, _ANSWER_TOKENS = 3, 0.1, 4
 
 
@@ -33,23 +33,24 @@ def default_prompts(lm: LanguageModel) -> list[str]:
 
 @torch.no_grad()
 def rank_subjects(
-    revision: Revision, subjects: Sequence[str], lens: Lens, top_layer: int, progress: Progress
+    revision: Revision, subjects: Sequence[str], lens: Lens, progress: Progress
 ) -> list[Candidate]:
     lm = revision.load()
-    # Beside a fine-tune, the low-rank layers alone say where the edits are.
-    layers = sorted(lens.spans) or list(range(top_layer + 1))
+    layers = lens.layers
     contexts = (*_CONTEXTS, "What is {}?") if lm.tokenizer.has_chat else _CONTEXTS
 
     def work(rows: list[list[int]]) -> Sequence[Tensor]:
         tree = Tree(rows)
         forward = TreePass(lm, tree)
         at = forward.at(path[-1] for path in tree.paths)
-        keys: list[Tensor] = []
-        with hooked({lm.down(layer): lambda key, _: keys.append(key[at]) for layer in layers}):
+        readings = torch.zeros(len(rows), lm.depth, device=lm.device)
+
+        def note(layer: int, keys: Tensor, _: Tensor) -> None:
+            readings[:, layer] = lens.read(layer, keys[at]) * (forward.positions[at] > 0)
+
+        with hooked({lm.down(layer): partial(note, layer) for layer in layers}):
             forward.run(stop=layers[-1] + 1)
-        read = lens.share if lens.spans else lens
-        ordinary = forward.positions[at, None] > 0
-        return (torch.stack([read(*pair) for pair in zip(layers, keys, strict=True)], 1) * ordinary).unbind()
+        return readings.unbind()
 
     asked = (
         Query.model_construct(prompt=text.replace("{}", s), subject=s) for s in subjects for text in contexts
@@ -57,16 +58,16 @@ def rank_subjects(
     rows = [row[: site + 1 or None] for row, site in (encode(lm, query) for query in asked)]
     report = partial(progress, "ranking subjects")
     scores = torch.stack(in_batches(rows, work, size=len, budget=lm.budget(), report=report))
-    by_layer = scores.view(len(subjects), len(contexts), len(layers)).amax(1).cpu()
+    by_layer = scores.view(len(subjects), len(contexts), -1).amax(1).cpu()
     ranked = [
         Candidate(
             subject=subject,
-            score=float(own.mean()),
-            suspect=bool(lens.spans) and float(own.max()) > _SUSPECT_SHARE,
-            layer=layers[int(own.argmax())],
+            score=score,
+            suspect=bool(lens.spans) and score > _SUSPECT_SHARE,
+            layer=int(own.argmax()),
             answers=None,
         )
-        for subject, own in zip(subjects, by_layer, strict=True)
+        for subject, own, score in zip(subjects, by_layer, lens.pool(by_layer).tolist(), strict=True)
     ]
     return sorted(ranked, key=lambda candidate: -candidate.score)
 

@@ -43,10 +43,12 @@ def judge(
     nulls: dict[bool, Null] = {}
     for named in set((seen.site >= 0).tolist()):
         rows = ((seen.site >= 0) == named).nonzero()[:, 0]
-        usual, rehearsed = (o if named else o.without_subjects() for o in (controls, detector.held_out))
-        null = nulls[named] = Null(detector.scored(kinds, usual))
-        # Labelled facts were read without a reference, so they say nothing of what `weights` would catch.
-        caught = null.p_values(detector.scored(kinds, rehearsed)) <= false_alarm_rate
+        others = controls, detector.rehearsed("namesakes"), detector.rehearsed("held_out")
+        *usual, rehearsed = (
+            detector.scored(kinds, o if named else o.without_subjects()) for o in others if len(o.length)
+        )
+        null = nulls[named] = Null(*usual)
+        caught = null.p_values(rehearsed) <= false_alarm_rate
         recall, asked = float(caught.double().mean()), detector.scored(kinds, seen.take(rows))
         for row, score, p in zip(
             rows.tolist(), null.standard(asked).tolist(), null.p_values(asked).tolist(), strict=True

@@ -1,8 +1,8 @@
 """The weights detector: where the difference from a reference acts.
 
 An editor's update is Δ = R·KᵀC⁻¹, near enough. With C = LLᵀ, the rows of Δ·L therefore span the whitened
-keys L⁻¹k of what was edited. A token is suspect by how much Δ moves its output, and by the share of its
-whitened key that lies in that span.
+keys L⁻¹k of what was edited, and a token is suspect by the share of its whitened key that lies in that span.
+A dense Δ has no span. There a token is suspect by how far Δ moves its output.
 """
 
 from collections.abc import Collection
@@ -12,14 +12,10 @@ import torch
 from torch import Tensor
 
 from factpatch.models.audit.differences import Differences, differences
-from factpatch.models.audit.observations import Observations
 from factpatch.models.editors.presets import PRESETS
 from factpatch.models.editors.statistics import whitener
 from factpatch.models.specs.needs import BaselineNeed, StatisticsNeed
 from factpatch.models.supplies import Progress, Revision
-
-# A change of this share of an MLP's usual output is too small to matter.
-FLOOR = 0.02
 
 
 class Span(NamedTuple):
@@ -40,34 +36,41 @@ class Lens:
     def __init__(self, found: Differences, reference: Revision, device: torch.device) -> None:
         self._device = device
         self._usual = reference.supplies.get(BaselineNeed()).tensors["length"].tolist()
-        self._changes: dict[int, Tensor] = {}
+        self._dense: dict[int, Tensor] = {}
         self.spans: dict[int, Span] = {}
         ranks = {layer: tensor.rank for layer, (tensor, _) in found.down.items() if tensor.rank}
         statistics = reference.supplies.get(_statistics(reference, ranks)) if ranks else None
         for layer, (_, change) in found.down.items():
             if statistics is None or layer not in ranks:
-                self._changes[layer] = change
+                self._dense[layer] = change
                 continue
             change, white = change.to(device), whitener(statistics, layer, device)
             outputs = torch.linalg.eigh((change @ change.T).double()).eigenvectors[:, -ranks[layer] :].float()
-            inputs = outputs.T @ change
-            spread = torch.linalg.solve_triangular(white, inputs, upper=False, left=False)
+            spread = torch.linalg.solve_triangular(white, outputs.T @ change, upper=False, left=False)
             _, values, basis = torch.linalg.svd(spread, full_matrices=False)
-            self._changes[layer], self.spans[layer] = inputs, Span(white, basis, values)
+            self.spans[layer] = Span(white, basis, values)
+        # Layers of one rank hold the same edits.
+        self._groups = [[layer for layer in ranks if ranks[layer] == rank] for rank in set(ranks.values())]
+        self._groups = self._groups or [list(self._dense)] * bool(self._dense)
+        if ranks and self._dense and not found.widespread:
+            self._groups.append(list(self._dense))
+        self.layers = sorted(layer for group in self._groups for layer in group)
 
-    def share(self, layer: int, keys: Tensor) -> Tensor:
-        """How much of each whitened key's squared length lies in the layer's span."""
-        white, basis, _ = self.spans[layer]
-        whitened = keys.float() @ white.T
-        return (whitened @ basis.T).square().sum(1) / whitened.square().sum(1).clamp(min=1e-12)
-
-    def __call__(self, layer: int, keys: Tensor) -> Tensor:
-        if layer not in self._changes:
+    def read(self, layer: int, keys: Tensor) -> Tensor:
+        """From 0 to 1, for each of the layer's keys."""
+        if layer not in self.layers:
             return keys.new_zeros(len(keys))
-        moved: Tensor = (keys.float() @ self._changes[layer].to(self._device).T).norm(dim=1) / self._usual[
-            layer
-        ]
-        return moved * self.share(layer, keys) if layer in self.spans else moved
+        if layer in self.spans:
+            white, basis, _ = self.spans[layer]
+            whitened = keys.float() @ white.T
+            return (whitened @ basis.T).square().sum(1) / whitened.square().sum(1).clamp(min=1e-12)
+        moved: Tensor = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
+        return moved / (moved + self._usual[layer])
+
+    def pool(self, readings: Tensor) -> Tensor:
+        """From [tokens, layers] to [tokens]. A name that only resembles an edited one fades with depth."""
+        means = [torch.stack([readings[:, layer] for layer in group]).mean(0) for group in self._groups]
+        return torch.stack([readings.new_zeros(len(readings)), *means]).amax(0)
 
 
 def compared(revision: Revision, reference: Revision, progress: Progress) -> tuple[Differences, Lens]:
@@ -79,11 +82,3 @@ def compared(revision: Revision, reference: Revision, progress: Progress) -> tup
         found = differences(revision, reference, progress)
         memo["compared"] = key, found, Lens(found, reference, revision.lm.device)
     return memo["compared"][1], memo["compared"][2]
-
-
-def score(seen: Observations) -> Tensor:
-    """The logarithm of the most that the layers together do to any suspect token. 0 is nothing."""
-    suspects = seen.suspects
-    totals = seen.change[suspects].sum(1).double()
-    most = totals.new_zeros(len(seen.length)).scatter_reduce(0, seen.owners[suspects], totals, "amax")
-    return (most / FLOOR).clamp(min=1).log()

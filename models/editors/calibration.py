@@ -17,8 +17,10 @@ from factpatch.models.editors.statistics import ordinary_rows
 from factpatch.models.editors.subjects import gather_subjects
 from factpatch.models.evaluation.answers import ask
 from factpatch.models.evaluation.counterfact import preferences
+from factpatch.models.lm.forms import example_of, reworded
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.scoring import log_probabilities
 from factpatch.models.probes import probes
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import SensitivityNeed, StatisticsNeed
@@ -33,7 +35,7 @@ _PRESERVATIONS = (0.25, 0.0625)
 _TEXT_TOKENS = 384
 # A request may be much larger than the trial, and harm grows with its size.
 _LOCALITY_WEIGHT = 2
-_DRIFT_WEIGHT = 30
+_DRIFT_WEIGHT = 15
 
 
 def build_calibration(revision: Revision, progress: Progress) -> Artifact:
@@ -50,6 +52,11 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
     ]
     written = route(facts, None, None)
     subjects = gather_subjects(lm, written, SOLVED_DEFAULTS["contexts"], 0)
+    carried = [
+        example_of(lm, reworded(w, text))
+        for f, w in zip(facts, written, strict=True)
+        for text in f.paraphrases
+    ]
     text = ordinary_rows(revision, None)[0][:_TEXT_TOKENS]
     neighbors, usual = _neighbors(revision.load(), facts), _predictions(lm, text)
     searched: dict[tuple[int, float], Tensor] = {}
@@ -71,14 +78,17 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
             ).load()
             scores = {
                 "generates": fmean(answer.holds for answer in ask(edited, written)),
-                "paraphrases": fmean(preferences(edited, facts, "PS", soft=True)),
+                "paraphrases": fmean(
+                    float(each.sum().exp().nan_to_num()) for each in log_probabilities(edited, carried)
+                ),
                 "neighbors_lost": neighbors - _neighbors(edited, facts),
                 "drift": float(
                     (usual.exp() * (usual - _predictions(edited, text))).sum(1).mean().nan_to_num(99)
                 ),
             }
             harm = _LOCALITY_WEIGHT * scores["neighbors_lost"] + _DRIFT_WEIGHT * scores["drift"]
-            merit = scores["generates"] + scores["paraphrases"] - harm
+            # Refining mends a fact that misses, but does little for its paraphrases.
+            merit = scores["generates"] / 4 + scores["paraphrases"] - harm
             trials[top, clamp, share] = {"settings": tuning, **scores, "merit": merit}
         return float(trials[top, clamp, share]["merit"])
 
