@@ -25,6 +25,7 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 @router.get("/dashboard")
+@router.get("/dashboard/")
 async def show_dashboard() -> FileResponse:
     return FileResponse(FILES / "index.html", headers=_HEADERS)
 

@@ -24,18 +24,22 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def context(browser):
+def _visitor(browser):
+    """One tab for a file, since opening one costs more than most tests."""
     # A turning spinner would keep a core busy with drawing.
-    with browser.new_context(viewport={"width": 1400, "height": 900}, reduced_motion="reduce") as context:
-        yield context
+    with browser.new_page(reduced_motion="reduce") as page:
+        yield Visitor(page)
 
 
 @pytest.fixture
-def visitor(context, site):
+def visitor(_visitor, site):
     """Fails the test after any console error, dialog or request to another origin."""
-    with context.new_page() as page:
-        visitor = Visitor(page, str(site.api.base_url).rstrip("/"))
-        yield visitor
-    context.clear_cookies()
+    _visitor.url = str(site.api.base_url).rstrip("/")
+    _visitor.faults, _visitor.expects_failed_requests = [], False
+    _visitor.page.set_viewport_size({"width": 1400, "height": 700})
+    yield _visitor
+    _visitor.page.unroute_all()
+    # An address that names no view, and so reads nothing later on.
+    _visitor.open("nowhere/at-all")
     site.clear()
-    assert visitor.faults == []
+    assert _visitor.faults == []

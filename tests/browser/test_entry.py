@@ -1,5 +1,7 @@
 """What a new service shows: the first run, signing in, themes, the policy and the API reference."""
 
+from contextlib import contextmanager, nullcontext
+
 import pytest
 from playwright.sync_api import Error, expect
 
@@ -8,18 +10,33 @@ from tests.service.live import answering
 from tests.service.site import open_site
 from tests.tiny import save_tiny
 
+on_its_own_site = pytest.mark.parametrize("site", ["own"], indirect=True)
+
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     return save_tiny(tmp_path_factory.mktemp("checkpoint"), taught=False, chat=True)
 
 
-@pytest.fixture
-def site(tmp_path, checkpoint):
-    with open_site(tmp_path, checkpoint) as site, answering(site):
+@contextmanager
+def new_site(folder, checkpoint):
+    with open_site(folder, checkpoint) as site, answering(site):
         yield site
 
 
+@pytest.fixture(scope="module")
+def shared_site(tmp_path_factory, checkpoint):
+    with new_site(tmp_path_factory.mktemp("site"), checkpoint) as site:
+        yield site
+
+
+@pytest.fixture
+def site(request, tmp_path, checkpoint, shared_site):
+    with new_site(tmp_path, checkpoint) if hasattr(request, "param") else nullcontext(shared_site) as site:
+        yield site
+
+
+@on_its_own_site
 def test_the_first_run_leads_through_a_failed_registration_to_a_first_edit(visitor, site, checkpoint):
     (checkpoint / "empty").mkdir()
     visitor.open("")
@@ -46,6 +63,7 @@ def test_a_question_to_a_chat_model_goes_through_its_template(visitor, site, che
         expect(visitor.main.locator(".chart rect")).to_have_count(20)
 
 
+@on_its_own_site
 def test_a_key_signs_in_within_its_scopes_until_it_is_revoked(visitor, site, checkpoint):
     page, model = visitor.page, site.register(checkpoint)
     with site.store.transition() as session:
@@ -57,11 +75,11 @@ def test_a_key_signs_in_within_its_scopes_until_it_is_revoked(visitor, site, che
         visitor.press("Sign in")
 
     visitor.open(f"history?model={model}")
-    with visitor.failing_requests():
-        sign_in("fp_wrong")
-        visitor.sees("unknown or revoked")
-        sign_in(secrets["promote"])
-        visitor.sees("needs the scope read")
+    visitor.expects_failed_requests = True
+    sign_in("fp_wrong")
+    visitor.sees("unknown or revoked")
+    sign_in(secrets["promote"])
+    visitor.sees("needs the scope read")
     visitor.press("Sign out")
     sign_in(secrets["read"])
     expect(visitor.button("Tag: revision 0")).to_be_disabled()
@@ -72,32 +90,31 @@ def test_a_key_signs_in_within_its_scopes_until_it_is_revoked(visitor, site, che
     page.keyboard.type("live\n")
     expect(visitor.card("Tags").get_by_role("row", name="live")).to_contain_text("admin")
     visitor.open("jobs")
-    with visitor.failing_requests():
-        with site.store.transition() as session:
-            keys.revoke(session, "admin")
-            site.api.headers["Authorization"] = f"Bearer {secrets['read']}"
-        expect(visitor.field("API key")).to_be_focused()
+    with site.store.transition() as session:
+        keys.revoke(session, "admin")
+        site.api.headers["Authorization"] = f"Bearer {secrets['read']}"
+    expect(visitor.field("API key")).to_be_focused()
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen_in_the_narrow_menu(visitor):
     page = visitor.page
     page.set_viewport_size({"width": 400, "height": 800})
-    visitor.open("")
+    visitor.open("models")
     for scheme, colour in (("light", "rgb(255, 255, 255)"), ("dark", "rgb(23, 27, 33)")):
         page.emulate_media(color_scheme=scheme)
-        expect(page.locator(".card")).to_have_css("background-color", colour)
+        expect(visitor.card("Register a model")).to_have_css("background-color", colour)
     expect(page.get_by_role("link", name="Jobs")).to_be_hidden()
     visitor.press("Menu")
     page.get_by_role("radio", name="Light").check()
     page.reload()
-    expect(page.locator(".card")).to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(visitor.card("Register a model")).to_have_css("background-color", "rgb(255, 255, 255)")
 
 
 def test_the_policy_stops_markup_and_inline_style(visitor, site):
     page, paths = visitor.page, ["/", "/docs", "/dashboard", "/dashboard/index.html"]
     [policy] = {site.api.get(path).headers["content-security-policy"] for path in paths}
     assert ("default-src 'none'" in policy, "unsafe" in policy) == (True, False)
-    visitor.open("")
+    visitor.open("models")
     assert visitor.faults == []
     with pytest.raises(Error, match="TrustedHTML"):
         page.evaluate("document.body.innerHTML = '<b>text</b>'")
@@ -108,28 +125,30 @@ def test_the_policy_stops_markup_and_inline_style(visitor, site):
 
 def test_the_reference_shows_every_route_and_sends_requests(visitor, site):
     page, document = visitor.page, site.api.get("/openapi.json").json()
-    page.goto(f"{visitor.url}/docs")
+    visitor.open("", "/docs")
     routes = visitor.main.locator(".operations a")
     expect(routes).to_have_count(sum(map(len, document["paths"].values())))
     addresses = routes.evaluate_all("links => links.map(link => link.hash)")
     addresses += [f"#/types/{name}" for name in document["components"]["schemas"]]
     draw_each = """addresses => addresses.filter(address => {
+        document.querySelector('main').hidden = true;  // which spares the layout
         history.replaceState(null, '', address);
         dispatchEvent(new Event('hashchange'));
         return !document.querySelector('main .card');
     })"""
     assert page.evaluate(draw_each, addresses) == []
+    page.reload()
 
-    visitor.open("datasets/upload_dataset")
+    visitor.open("datasets/upload_dataset", "/docs")
     visitor.upload("file", "prompt,target\nThe Louvre is in,Rome\n")
     visitor.press("Send")
     visitor.sees("201 Created")
     [dataset] = site.api.items("/datasets")
-    visitor.open("datasets/list_dataset_rows")
+    visitor.open("datasets/list_dataset_rows", "/docs")
     visitor.fill(id=dataset["id"], limit="1")
     visitor.press("Send")
     visitor.sees('"prompt": "The Louvre is in"')
-    visitor.open("edits/create_edit")
-    with visitor.failing_requests():
-        visitor.press("Send")
-        visitor.sees('"code": "unknown-model"')
+    visitor.open("edits/create_edit", "/docs")
+    visitor.expects_failed_requests = True
+    visitor.press("Send")
+    visitor.sees('"code": "unknown-model"')

@@ -151,9 +151,9 @@ def test_a_refusal_names_its_cause_and_a_rejected_edit_cannot_be_applied(visitor
     visitor.open(f"edit?model={model}")
     visitor.fill(Prompt=PROMPT, Subject="Spain", Target="Rome")
     visitor.make_it_easy()
-    with visitor.failing_requests():
-        visitor.press("Preview")
-        expect(visitor.page.get_by_role("alert")).to_contain_text("'Spain' is not among the words")
+    visitor.expects_failed_requests = True
+    visitor.press("Preview")
+    expect(visitor.page.get_by_role("alert")).to_contain_text("'Spain' is not among the words")
     visitor.fill(Subject="France", Options="{layers}")
     visitor.press("Preview")
     expect(visitor.field("Options")).to_be_focused()
@@ -254,7 +254,14 @@ def test_jobs_show_their_place_their_progress_and_can_be_cancelled(visitor, site
     assert (site.api.job(second)["status"], site.api.head(model)) == ("cancelled", 0)
 
 
-def test_a_training_says_what_it_waits_for_and_draws_its_curve(visitor, site, model):
+def test_a_job_shows_the_job_that_it_waits_for(visitor, site, checkpoint):
+    registration = site.api.register("late", checkpoint)
+    visitor.open(f"edits/{site.api.edit('late')['id']}")
+    visitor.sees(f"Waiting for job {registration['id'][:8]} (registering late)")
+    visitor.sees(f"{registration['id'][:8]} Queued, number 1")
+
+
+def test_a_training_draws_its_curve(visitor, site, model):
     visitor.open(f"training?model={model}")
     visitor.field("Method").select_option("mend")
     visitor.main.get_by_text("Advanced").click()
@@ -265,8 +272,6 @@ def test_a_training_says_what_it_waits_for_and_draws_its_curve(visitor, site, mo
     )
     visitor.press("Train a hypernetwork")
     visitor.sees("Queued")
-    site.step()
-    visitor.sees("Waiting for job")
     site.work()
     visitor.sees("The MEND hypernetwork is trained")
     expect(visitor.card("Edit loss").locator(".series0 circle")).to_have_count(3)
@@ -281,7 +286,9 @@ def test_a_scan_and_an_evaluation_are_started_and_charted(visitor, site, model):
     run(visitor, site, "Scan")
     visitor.sees("This model was edited")
     expect(visitor.card("Changed layers").locator("rect")).to_have_count(len(EASY_OPTIONS["layers"]))
-    expect(visitor.card("Singular values")).to_contain_text("gap after rank 1")
+    [scan] = site.api.items("/scans", model=model)
+    largest = max(scan["result"]["tensors"], key=lambda tensor: tensor["size"])
+    expect(visitor.card("Singular values")).to_contain_text(f"gap after rank {largest['rank']}")
     expect(visitor.card("Ranked subjects").locator("tbody tr").first).to_contain_text(
         re.compile("France.*Paris.*Rome")
     )
@@ -300,13 +307,13 @@ def test_an_audit_of_several_facts_keeps_the_chosen_one_in_its_address(visitor, 
     visitor.open(examined["audit"])
     expect(visitor.main.locator(".lead")).to_contain_text("France")
     visitor.press(query("Peru")["prompt"])
-    visitor.page.reload()
+    visitor.open(visitor.page.url.partition("#/")[2])
     expect(visitor.main.locator(".lead")).to_contain_text("Peru")
     expect(visitor.button(query("Peru")["prompt"])).to_have_attribute("aria-pressed", "true")
 
 
 def test_every_view_shows_markup_as_text_labels_its_controls_and_fits_both_widths(visitor, examined):
-    page, showing = visitor.page, set()
+    page, showing, widths = visitor.page, set(), [400, 1400]
     unlabelled = """[...document.querySelectorAll('input, select, textarea')]
         .filter(control => !control.labels.length && !control.ariaLabel).map(control => control.name)"""
     # After two frames, in which the charts are drawn again.
@@ -322,8 +329,9 @@ def test_every_view_shows_markup_as_text_labels_its_controls_and_fits_both_width
         assert page.evaluate(unlabelled) == [], name
         if MARKUP in visitor.main.inner_text():
             showing.add(name)
-        for width in (400, 1400):
-            page.set_viewport_size({"width": width, "height": 900})
+        widths.reverse()
+        for width in widths:
+            page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate(overflow) == [], (name, width)
     assert showing >= {
         *("edit", "edit result", "history", "revision", "ledger", "audits", "audit", "scan", "evaluation")
@@ -333,20 +341,23 @@ def test_every_view_shows_markup_as_text_labels_its_controls_and_fits_both_width
 def test_every_view_shows_loading_then_an_error_and_can_try_again(visitor, examined):
     page, held = visitor.page, []
     visitor.open("models")
-    for name, address in views(examined).items():
+    visitor.expects_failed_requests = True
+    # One view shows the results of all kinds.
+    for name, address in [
+        pair for pair in views(examined).items() if "/" not in pair[1] or pair[0] == "audit"
+    ]:
         # The list of models is the frame's, so it is held back only where a view reads nothing else.
         shared = "session" if name == "models" else "session|models\\?"
         own = re.compile(rf"^http://[^/]+/(?!{shared})")
         page.route(own, lambda route: held.append(route))
-        with visitor.failing_requests():
-            with page.expect_request(own):
-                visitor.go(address)
-            expect(visitor.main.locator(".loading").first).to_be_visible()
-            page.route(own, lambda route: route.abort())
-            while held:
-                held.pop().abort()
-            visitor.settle()
-            visitor.sees("The service does not answer")
+        with page.expect_request(own):
+            visitor.go(address)
+        expect(visitor.main.locator(".loading").first).to_be_visible()
+        page.route(own, lambda route: route.abort())
+        while held:
+            held.pop().abort()
+        visitor.settle()
+        visitor.sees("The service does not answer")
         page.unroute(own)
         if name != "jobs":  # It tries again by itself.
             for _ in range(visitor.button("Try again").count()):
@@ -374,9 +385,9 @@ def test_empty_views_and_wrong_addresses_say_so(visitor, site, model):
         visitor.sees(sentence)
     visitor.open("edit?model=absent")
     visitor.sees("There is no model absent")
-    with visitor.failing_requests():
-        visitor.open("audits/absent")
-        visitor.sees("There is no job 'absent'")
+    visitor.expects_failed_requests = True
+    visitor.open("audits/absent")
+    visitor.sees("There is no job 'absent'")
     visitor.open("models")
     visitor.press(f"Retire {model}")
     visitor.press("Retire")
@@ -393,7 +404,7 @@ def test_a_ledger_of_10000_facts_is_paged_and_searched_by_the_service(visitor, s
         revisions.append(session, job, "import", 0, ledger.enter(session, job, 1, entered), {})
         jobs.cancel(session, job)
     page, fetched = visitor.page, []
-    page.on("response", lambda reply: "/facts" in reply.url and fetched.append(reply))
+    page.on("response", lambda reply: f"{model}%401/facts" in reply.url and fetched.append(reply))
     rows = visitor.main.locator("tbody tr")
     visitor.open(f"ledger?model={model}")
     visitor.sees("1–50 of 10,000")
@@ -404,5 +415,5 @@ def test_a_ledger_of_10000_facts_is_paged_and_searched_by_the_service(visitor, s
     visitor.fill(Search="item 0420")
     expect(rows).to_have_text([re.compile("Item 04207")])
     assert [len(reply.json()["items"]) for reply in fetched] == [50, 50, 50, 1]
-    page.reload()
+    visitor.open(page.url.partition("#/")[2])
     expect(rows).to_have_text([re.compile("Item 04207")])

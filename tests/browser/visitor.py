@@ -1,7 +1,6 @@
 """Somebody at the browser, who finds things by their labels and roles."""
 
 import json
-from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
@@ -11,22 +10,29 @@ PATIENCE = 60_000
 
 
 class Visitor:
-    def __init__(self, page, url):
-        self.url, self.page, self.main, self.faults = url, page, page.locator("main"), []
+    def __init__(self, page):
+        self.url, self.page, self.main, self.faults = None, page, page.locator("main"), []
+        self.expects_failed_requests = False
         page.set_default_timeout(PATIENCE)
-        page.on("console", lambda line: line.type in ("error", "warning") and self.faults.append(line.text))
+        page.on("console", self._read_console)
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda sent: sent.url.startswith(url) or self.faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith(self.url) or self.faults.append(sent.url))
 
-    def open(self, view):
-        self.go(view)
+    def _read_console(self, line):
+        """The browser itself logs each failed request as an error."""
+        expected = self.expects_failed_requests and line.text.startswith("Failed to load resource")
+        if line.type in ("error", "warning") and not expected:
+            self.faults.append(line.text)
+
+    def open(self, view, path="/"):
+        self.go(view, path)
         self.settle()
 
-    def go(self, view):
+    def go(self, view, path="/"):
         """Returns once the earlier view has gone."""
-        if not self.page.url.startswith(self.url):
-            self.page.goto(f"{self.url}/#/{view}")
+        if self.page.url.partition("#")[0] != self.url + path:
+            self.page.goto(f"{self.url}{path}#/{view}")
             return
         move = """hash => new Promise(moved => {
             addEventListener('hashchange', () => moved(), {once: true});
@@ -81,9 +87,3 @@ class Visitor:
     def ungate(self):
         for gate in ("parent", "base"):
             self.field(f"Perplexity against the {gate}").uncheck()
-
-    @contextmanager
-    def failing_requests(self):
-        """The browser itself logs each one as an error."""
-        yield
-        self.faults[:] = [fault for fault in self.faults if not fault.startswith("Failed to load resource")]

@@ -14,7 +14,7 @@ import { unready } from "./views/welcome.js";
 
 const picker = select("model", [], null, { "aria-label": "Model", hidden: true, onchange: switchModel });
 const [nav, account] = [h("nav", { "aria-label": "Views" }), row()];
-const footer = h("footer", account, row(link("/docs", "API reference")), themes());
+const footer = h("div.foot", account, row(link("/docs", "API reference")), themes());
 const main = frame([brand("#/"), h("div.picker", picker)], [nav, footer]);
 let lifetime;
 

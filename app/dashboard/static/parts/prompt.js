@@ -39,6 +39,6 @@ export function promptFields(params, example) {
     prompt,
     subject,
     promptField: field("Prompt", prompt, "A statement to complete, or a question."),
-    subjectField: field("Subject", subject, "Select it in the prompt, or type it."),
+    subjectField: field("Subject", subject, "Or select it in the prompt."),
   };
 }

@@ -13,7 +13,7 @@ import { fieldsOf, prose, typeLink } from "./schemas.js";
 const nav = h("nav", { "aria-label": "Groups" });
 const main = frame(brand("/"), [
   nav,
-  h("footer", row(link("/", "Dashboard"), link("/openapi.json", "openapi.json")), themes()),
+  h("div.foot", row(link("/", "Dashboard"), link("/openapi.json", "openapi.json")), themes()),
 ]);
 const titleOf = (group) => (group === "openai" ? "OpenAI protocol" : capital(group));
 let spec;

@@ -1,7 +1,7 @@
 import { go, to, toJob } from "../lib/address.js";
 import { get, given, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, list, method, percent, plural } from "../lib/format.js";
+import { count, list, method, percent } from "../lib/format.js";
 import { field, form, input } from "../lib/forms.js";
 import { pagedTable, table } from "../lib/tables.js";
 import { badge, card, linkButton, marked, row, said, toneOf, verdict, warnings } from "../lib/ui.js";
@@ -20,18 +20,18 @@ export async function editResult(job, { applied = (edit) => go(toJob(edit)) } = 
     result.locality != null && `${percent(result.locality)} of neighbours keep their answer.`,
   ].filter(Boolean);
   return [
-    await outcome(
-      job,
-      `${count(result.counts.held)} of ${plural(total, "fact")} ${total === 1 ? "holds" : "hold"}.`,
-      scores,
-      applied,
-    ),
+    await outcome(job, holding(result.counts.held, total), scores, applied),
     card(title, total <= SHOWN_IN_FULL ? result.facts.map(comparison) : factsTable(job, total)),
     card("Checks", checksTable(result.checks)),
     warnings(result.warnings),
     writtenFacts("Earlier facts that no longer hold", result.lost),
     writtenFacts("Earlier facts that hold again", result.repaired),
   ];
+}
+
+function holding(held, total) {
+  if (total === 1) return held ? "The fact holds." : "The fact does not hold.";
+  return `${count(held)} of ${count(total)} facts ${held === 1 ? "holds" : "hold"}.`;
 }
 
 async function outcome({ id, model, request, result }, held, scores, applied) {

@@ -49,7 +49,7 @@ export function revertResult(job) {
       ["Answer now", (fact) => said(fact.after), "text"],
       [
         "Status",
-        (fact) => (fact.still_given ? badge("still given", "warn") : badge("gone", "good")),
+        (fact) => (fact.still_given ? badge("still given", "warn") : badge("not given", "good")),
         "tight bare",
       ],
     ],

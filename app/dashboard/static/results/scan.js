@@ -42,7 +42,7 @@ export function scanResult(job, { models }) {
     stats(
       ["Reference", result.reference],
       ["Tensors that differ", count(tensors.length), `of ${count(coverage.tensors)}`],
-      ["Edited subjects", result.edits == null ? NONE : `about ${count(result.edits)}`],
+      ["Edited subjects", result.edits ? `about ${count(result.edits)}` : (result.edits ?? NONE)],
       ["Suspects", count(result.suspects), `of ${plural(coverage.candidates, "candidate")}`],
     ),
     charts.length > 0 && columns(charts),

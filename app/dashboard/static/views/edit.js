@@ -136,7 +136,7 @@ function factFields(model, params, system, remember) {
           h(
             "div.reading",
             h("small", `${answer.revision} now says`),
-            h("p", echo, " ", h("strong", said(answer.text))),
+            h("p", echo, (settings.chat || /^\s/.test(answer.text)) && " ", h("strong", said(answer.text))),
           ),
         (error) => notice("warn", `The present answer is not available. ${error.message}`),
       );
