@@ -1,7 +1,6 @@
 """A model that takes corrections for a long time: a long sequence, shared subjects, a revert.
 
 Everything runs with the default settings and gates, and the facts of a rejected request are misses.
-Times are the processor's, summed over threads, so that other work on the machine does not count.
 """
 
 import argparse
@@ -29,10 +28,10 @@ def in_turn(
 ) -> Iterator[tuple[Revision, EditReport, float]]:
     revision = supplies.revision()
     for start in range(0, len(facts), size):
-        began = time.process_time()
+        began = time.perf_counter()
         result, patch = edit(revision, EditSpec(facts=records.bare(facts[start : start + size])))
         revision = revision if patch is None else supplies.after(revision, result, patch)
-        seconds = time.process_time() - began
+        seconds = time.perf_counter() - began
         checks = {check.name: round(check.value, 3) for check in result.checks[1:]}
         print(f"{start + size} facts, {seconds:.1f} s, {len(result.repaired)} repaired, {checks}", flush=True)
         yield revision, result, seconds
@@ -92,9 +91,9 @@ def reverted(supplies: LocalSupplies, facts: Sequence[Fact], args: argparse.Name
     head, start, fifth = history[-1], history[3], facts[4 * args.batch : 5 * args.batch]
     gone = {fact.identity for fact in fifth}
     kept, undone = ([f for f in head.facts if (f.identity in gone) == wanted] for wanted in (False, True))
-    began = time.process_time()
+    began = time.perf_counter()
     result, patch = revert(head, start, kept, undone, {}, Checks())
-    seconds = time.process_time() - began
+    seconds = time.perf_counter() - began
     if patch is None:
         raise SystemExit(result.reason)
     after = start.drafting(patch)

@@ -107,7 +107,8 @@ def _weight_findings(lm: LanguageModel, found: Differences, edits: int | None) -
         )
         yield ScanFinding(kind="rewritten_blocks", detail=detail, layers=rewritten)
     if edited := sorted(layer for layer, (tensor, _) in found.down.items() if tensor.rank):
-        detail = f"The MLPs of {_named(edited)} have low-rank changes, as from about {edits} edits."
+        about = "one edit" if edits == 1 else f"about {edits} edits"
+        detail = f"The MLPs of {_named(edited)} have low-rank changes, as from {about}."
         yield ScanFinding(kind="low_rank_edits", detail=detail, layers=edited)
     explained = {tensor.name for tensor in (*rounded, *dense, *(t for t, _ in found.down.values()))}
     if not found.widespread and (rest := [t.name for t in found.tensors if t.name not in explained]):

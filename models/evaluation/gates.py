@@ -57,9 +57,7 @@ def run_gates(
     ):
         ratio = now / gate_perplexity(before)
         checks.append(Check(name=name, value=ratio, limit=limit, passed=limit is None or ratio <= limit))
-    sample = random.Random(f"{seed} {parent.number}").sample(
-        earlier, min(RETAINED_SAMPLE, len(earlier))
-    )
+    sample = random.Random(f"{seed} {parent.number}").sample(earlier, min(RETAINED_SAMPLE, len(earlier)))
     answers = ask(edited.load(), sample, limits, progress, stage="checking")
     lost = [fact for fact, answer in zip(sample, answers, strict=True) if not answer.holds]
     if sample:

@@ -78,7 +78,9 @@ def test_the_trace_network_finds_a_mark_untold_and_knows_it_at_another_layer():
         features = torch.randn(80, 5, 8, FEATURES, generator=generator)
         features[:40, 2, layer, :2] += 6
         lengths = torch.full([80], 5)
-        return Observations(*[lengths] * 4, -lengths, features.flatten(0, 1), torch.zeros(400, 8), torch.zeros(400))
+        return Observations(
+            *[lengths] * 4, -lengths, features.flatten(0, 1), torch.zeros(400, 8), torch.zeros(400)
+        )
 
     edited = torch.arange(80) < 40
     network, fresh = trace.fit(marked(2), edited, 0), marked(5)
