@@ -15,6 +15,7 @@ from factpatch.models.audit.wordings import Wordings
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.editors.rome import each_alone
 from factpatch.models.editors.routing import route
+from factpatch.models.editors.solved import SolvedSettings
 from factpatch.models.lm.forms import asking
 from factpatch.models.lm.patch import Patch
 from factpatch.models.probes import Split, probes
@@ -56,13 +57,14 @@ def scratch_edits(
     if method not in ONE_AT_A_TIME:
         yield editor.write(revision, written, settings, progress), range(len(facts))
         return
-    singles = (
-        editor.write(revision, [fact], settings, within(progress, i, len(facts)))
-        for i, fact in enumerate(written)
-    )
-    for index, patch in enumerate(
-        each_alone(revision, written, settings, progress) if method == "rome" else singles
-    ):
+    if isinstance(settings, SolvedSettings):
+        patches = each_alone(revision, written, settings, progress)
+    else:
+        ticks = (within(progress, index, len(facts)) for index in range(len(facts)))
+        patches = (
+            editor.write(revision, [f], settings, tick) for f, tick in zip(written, ticks, strict=True)
+        )
+    for index, patch in enumerate(patches):
         yield patch, range(index, index + 1)
 
 

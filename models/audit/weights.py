@@ -64,8 +64,8 @@ class Lens:
             white, basis, _ = self.spans[layer]
             whitened = keys.float() @ white.T
             return (whitened @ basis.T).square().sum(1) / whitened.square().sum(1).clamp(min=1e-12)
-        moved: Tensor = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
-        return moved / (moved + self._usual[layer])
+        moved = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
+        return torch.div(moved, moved + self._usual[layer])
 
     def pool(self, readings: Tensor) -> Tensor:
         """From [tokens, layers] to [tokens]. A name that only resembles an edited one fades with depth."""

@@ -32,7 +32,7 @@ def key_factor(white: Tensor, weight: float, history: Tensor, keys: Tensor, *, e
         system.diagonal().add_(1)
         spread = _solve(system, fresh.T)
         factor = (_solve(fresh @ spread, spread.T) if exact else spread.T).float()
-    return (factor @ white).div(weight**0.5)
+    return torch.div(factor @ white, weight**0.5)
 
 
 def _solve(matrix: Tensor, right: Tensor) -> Tensor:
