@@ -69,8 +69,8 @@ def cases(args: argparse.Namespace, facts: Sequence[Fact]) -> Iterator[tuple[str
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--characters", type=int, default=100_000, help="of the editor's corpus")
-    arguments.add_argument("--steps", type=int, default=20, help="of the fine-tune")
+    arguments.add_argument("--characters", type=int, default=60_000, help="of the editor's corpus")
+    arguments.add_argument("--steps", type=int, default=10, help="of the fine-tune")
     arguments.add_argument("--cases", type=int, help="only the first so many")
     args = arguments.parse_args()
     candidates = records.counterfact(args.data)[args.start :][:CANDIDATES]

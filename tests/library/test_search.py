@@ -51,10 +51,10 @@ def test_facts_in_one_batch_get_the_keys_and_deltas_that_they_get_alone():
     lm = tiny().lm
     lm.searches_in_bfloat16 = False
     subjects = subjects_of(lm)
-    keys, _ = read(lm, subjects, 0, 1)
+    keys = read(lm, subjects, [0], 1)[0][0]
     deltas = search(lm, [subject.goal for subject in subjects], 1, SETTINGS, silent)
     for subject, key, delta in zip(subjects, keys, deltas, strict=True):
-        torch.testing.assert_close(read(lm, [subject], 0, 1)[0][0], key)
+        torch.testing.assert_close(read(lm, [subject], [0], 1)[0][0][0], key)
         (alone,) = search(lm, [subject.goal], 1, SETTINGS, silent)
         assert (alone - delta).norm() < 0.02 * delta.norm()
 
