@@ -165,7 +165,7 @@ def main() -> None:
             for dataset in args.datasets
             for method in ("none", *args.methods)
         }
-        for name, rows in tables(trials, args):
+        for name, rows in filter(lambda table: table[1], tables(trials, args)):
             print(f"\n{name}")
             report(f"deed-{name}", args, rows)
             if name in ("sizes", "layers"):

@@ -29,8 +29,10 @@ def scan(revision: Revision, reference: Revision, spec: ScanSpec, progress: Prog
     subjects = list(dict.fromkeys(spec.subjects or (probe.subject for probe in probes())))
     prompts = spec.prompts or default_prompts(revision.lm)
     candidates = rank_subjects(revision, subjects, lens, progress) if found.down else []
-    # Where the change has a span, the subjects outside it need no explaining.
-    asked = [c.subject for c in candidates[: spec.explain] if c.suspect or not lens.spans]
+    if edits is not None:
+        # A name like an edited one scores high too, but there are only so many edits.
+        candidates[edits:] = [c.model_copy(update={"suspect": False}) for c in candidates[edits:]]
+    asked = [c.subject for c in candidates[: spec.explain] if c.suspect or edits is None]
     answers = changed_answers(revision, reference, asked, prompts, progress)
 
     kinds = {finding.kind for finding in findings}

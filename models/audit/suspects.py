@@ -20,7 +20,8 @@ from factpatch.models.supplies import Progress, Revision
 
 # A subject's first token differs with and without a space before it.
 _CONTEXTS = ("{}", "It is known. {}")
-_SUSPECT_SHARE = 0.6
+# An editor with other statistics than ours leaves its subjects well short of 1.
+_SUSPECT_SHARE = 0.2
 _SHOWN, _LEAST_SHIFT, _ANSWER_TOKENS = 3, 0.1, 4
 
 

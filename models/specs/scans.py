@@ -61,7 +61,7 @@ class Candidate(Spec):
     score: float
     """Higher is more suspicious. It orders the candidates of one scan, and is no probability."""
     suspect: bool
-    """Whether most of its key lies where the low-rank change acts."""
+    """It is among as many as there are edits, and much of its key lies where the low-rank change acts."""
     layer: int
     answers: list[ChangedAnswer] | None
     """Null where the models were not asked."""
