@@ -5,7 +5,6 @@ keys L⁻¹k of what was edited, and a token is suspect by the share of its whit
 A dense Δ has no span. There a token is suspect by how far Δ moves its output.
 """
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -13,8 +12,9 @@ from torch import Tensor
 
 from factpatch.models.audit.differences import Differences, differences
 from factpatch.models.editors.presets import PRESETS
+from factpatch.models.editors.settings import statistics_for
 from factpatch.models.editors.statistics import whitener
-from factpatch.models.specs.needs import BaselineNeed, StatisticsNeed
+from factpatch.models.specs.needs import BaselineNeed
 from factpatch.models.supplies import Progress, Revision
 
 
@@ -22,12 +22,6 @@ class Span(NamedTuple):
     white: Tensor  # [d_k, d_k]: L⁻¹
     basis: Tensor  # [rank, d_k]: orthonormal rows
     values: Tensor  # [rank]: the singular values of Δ·L
-
-
-def _statistics(reference: Revision, layers: Collection[int]) -> StatisticsNeed:
-    """Those that the editors use, where they will do."""
-    usual = {layer for part in PRESETS.get(reference.lm.shape, {}).values() for layer in part["layers"]}
-    return StatisticsNeed(layers=list(usual if usual.issuperset(layers) else layers))
 
 
 class Lens:
@@ -39,7 +33,8 @@ class Lens:
         self._dense: dict[int, Tensor] = {}
         self.spans: dict[int, Span] = {}
         ranks = {layer: tensor.rank for layer, (tensor, _) in found.down.items() if tensor.rank}
-        statistics = reference.supplies.get(_statistics(reference, ranks)) if ranks else None
+        tuning = PRESETS.get(reference.lm.shape, {})
+        statistics = reference.supplies.get(statistics_for(tuning, ranks)) if ranks else None
         for layer, (_, change) in found.down.items():
             if statistics is None or layer not in ranks:
                 self._dense[layer] = change
@@ -51,8 +46,8 @@ class Lens:
             self.spans[layer] = Span(white, basis, values)
         # Layers of one rank hold the same edits.
         self._groups = [[layer for layer in ranks if ranks[layer] == rank] for rank in set(ranks.values())]
-        self._groups = self._groups or [list(self._dense)] * bool(self._dense)
-        if ranks and self._dense and not found.widespread:
+        # Beside a fine-tune, the low-rank layers alone say where the edits are.
+        if self._dense and not (ranks and found.widespread):
             self._groups.append(list(self._dense))
         self.layers = sorted(layer for group in self._groups for layer in group)
 

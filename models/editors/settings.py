@@ -1,5 +1,6 @@
 """From a user's options to a full set of settings: options, then the preset or calibration, then defaults."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from factpatch.models.editors.presets import PRESETS, Tuning
@@ -23,6 +24,12 @@ def given(options: Options) -> dict[str, Any]:
     return options.model_dump(exclude_none=True, exclude={"profile", "corpus"})
 
 
+def statistics_for(tuning: Tuning, layers: Collection[int], corpus: str | None = None) -> StatisticsNeed:
+    """The editors and the weights detector share one set of statistics, unless the layers lie outside it."""
+    usual = {layer for part in tuning.values() for layer in part["layers"]}
+    return StatisticsNeed(layers=list(usual if usual.issuperset(layers) else layers), corpus=corpus)
+
+
 def solved_settings(
     method: Literal["rome", "memit"], revision: Revision, options: SolvedOptions
 ) -> SolvedSettings:
@@ -42,10 +49,7 @@ def solved_settings(
     decay = {"weight_decay": 0.5} if published else {}
     values = {**SOLVED_DEFAULTS, **decay, **tuning.get(method, {}), **paper, **chosen}
 
-    # ROME and MEMIT share one set of statistics, unless the user's layers lie outside it.
-    usual = {layer for part in tuning.values() for layer in part["layers"]}
-    layers = usual if usual >= set(values["layers"]) else values["layers"]
-    statistics = StatisticsNeed(layers=list(layers), corpus=options.corpus)
+    statistics = statistics_for(tuning, values["layers"], options.corpus)
     revision.supplies.get(statistics)
     descent = "adam" if "learning_rate" in values else "natural"
     if descent == "natural":
