@@ -1,11 +1,13 @@
 """The HTTP application."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from fastapi import Depends, FastAPI
 from prometheus_client import CollectorRegistry
 
+from factpatch.app import listening
 from factpatch.app.api import (
     audits,
     datasets,
@@ -45,6 +47,13 @@ Change what a language model knows, prove that the change worked, and tell wheth
 
 Slow requests answer `202` with a job. Send `Prefer: wait=600` to get the finished job instead.
 """
+_DRAIN_SECONDS = 15
+
+
+@contextmanager
+def answering(settings: Settings, store: Store, listener: socket.socket) -> Iterator[None]:
+    with listening.serving(create_app(settings, store), listener, _DRAIN_SECONDS):
+        yield
 
 
 def create_app(settings: Settings, store: Store) -> FastAPI:

@@ -11,8 +11,8 @@ from starlette.types import ASGIApp
 
 from factpatch.app.errors import Unavailable
 
-# Event streams and long waits never end by themselves.
-_DRAIN_SECONDS = 3
+# Longer than clients and proxies keep an idle connection, so that none is closed under a request.
+_KEEP_ALIVE_SECONDS = 75
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -38,9 +38,15 @@ def url_of(listener: socket.socket, *, anywhere: str) -> str:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+def serving(app: ASGIApp, listener: socket.socket, drain_seconds: int = 3) -> Iterator[None]:
+    """When the block ends, requests in progress have `drain_seconds` to finish."""
     config = uvicorn.Config(
-        app, log_config=None, log_level="warning", access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain_seconds,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, JsonValue
 
@@ -22,6 +22,15 @@ JobKind = Literal[
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Result = TypeVar("Result")
+
+ROWS_IN_LIST = 3
+_ROWS = ("facts", "undone", "candidates", "tensors")
+
+
+def abridged(result: dict[str, Any]) -> dict[str, Any] | None:
+    """The result as a list of jobs shows it, or None if that is the whole of it."""
+    cut = {name: result[name][:ROWS_IN_LIST] for name in _ROWS if len(result.get(name, ())) > ROWS_IN_LIST}
+    return result | cut if cut else None
 
 
 class Step(View):
@@ -50,7 +59,9 @@ class Job(GenericView, Generic[Result]):
     cancel_requested: bool
     progress: Step | None
     request: dict[str, JsonValue] = Field(description="What was asked, without the facts.")
-    result: Result | None
+    result: Result | None = Field(
+        description="In a list, its `facts`, `undone`, `candidates` and `tensors` hold only the first 3."
+    )
     error: ProblemDetails | None
     created_at: datetime
     started_at: datetime | None
