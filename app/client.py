@@ -51,6 +51,8 @@ SUFFIXES = {
 }
 """What each kind of job can be downloaded as."""
 _POLL_SECONDS = 0.25
+_WATCH_SECONDS = 1
+_WAIT_SECONDS = 25
 _OUTAGE_SECONDS = 30
 _PAGE = 1000
 
@@ -225,19 +227,24 @@ class Client:
         return self._api.pages(Page[Worker], "/workers")
 
     def wait(self, job: Job[Result], watch: Callable[[Job[Result]], None] | None = None) -> Result:
-        """Shows `watch` each state of the job until it ends. Raises if it fails or is cancelled."""
-        heard = time.monotonic()
+        """Shows `watch` the job every second until it ends. Raises if it fails or is cancelled."""
+        route, seconds = path("jobs", job.id), _WATCH_SECONDS if watch else _WAIT_SECONDS
+        failing_since = None
         while job.active:
             try:
                 if watch:
                     watch(job)
-                time.sleep(_POLL_SECONDS)
-                job, heard = self._api.get(type(job), path("jobs", job.id)), time.monotonic()
+                asked = time.monotonic()
+                job, failing_since = self._api.wait(type(job), route, seconds), None
+                # A gateway that is stopping does not wait, and a proxy may drop the header.
+                if job.active:
+                    time.sleep(max(0, asked + _POLL_SECONDS - time.monotonic()))
             except Problem as problem:
                 # The job outlives a restart of the gateway.
                 if problem.details.status not in (429, 503):
                     raise
-                if time.monotonic() > heard + _OUTAGE_SECONDS:
+                failing_since = failing_since or time.monotonic()
+                if time.monotonic() > failing_since + _OUTAGE_SECONDS:
                     raise Unavailable(problem.details.code, f"{problem} Job {job.id} is kept.") from problem
                 time.sleep(1)
         if job.result is None:

@@ -45,6 +45,9 @@ class Connection:
     def get(self, shape: type[Shape], path: str, **query: Any) -> Shape:
         return self.call(shape, "GET", path, params={k: v for k, v in query.items() if v is not None})
 
+    def wait(self, shape: type[Shape], path: str, seconds: int) -> Shape:
+        return self.call(shape, "GET", path, headers={"Prefer": f"wait={seconds}"})
+
     def post(
         self, shape: type[Shape], path: str, body: BaseModel | None = None, key: str | None = None
     ) -> Shape:

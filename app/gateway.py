@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 
 from fastapi import Depends, FastAPI
 from prometheus_client import CollectorRegistry
@@ -12,6 +12,7 @@ from factpatch.app.api import (
     audits,
     datasets,
     detectors,
+    document,
     downloads,
     edits,
     evaluations,
@@ -34,6 +35,7 @@ from factpatch.app.api.etags import ETags
 from factpatch.app.api.guard import Guard
 from factpatch.app.api.limits import BodyLimit, RateLimit
 from factpatch.app.api.observing import Observe
+from factpatch.app.api.watching import Watcher
 from factpatch.app.dashboard import serving
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ProblemDetails
@@ -52,7 +54,9 @@ _DRAIN_SECONDS = 15
 
 @contextmanager
 def answering(settings: Settings, store: Store, listener: socket.socket) -> Iterator[None]:
-    with listening.serving(create_app(settings, store), listener, _DRAIN_SECONDS):
+    """When the block ends, waits and event streams are answered at once, and other requests may finish."""
+    app = create_app(settings, store)
+    with listening.serving(app, listener, _DRAIN_SECONDS), closing(app.state.watcher):
         yield
 
 
@@ -69,6 +73,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     )
     app.state.settings, app.state.store = settings, store
     app.state.relay = Relay(store, supervised=settings.workers > 0)
+    app.state.watcher = Watcher(store)
     for resource in (
         models,
         history,
@@ -92,6 +97,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     app.include_router(openai.router, responses=problems.declared(OpenAIErrorReply, "application/json"))
     serving.install(app)
     problems.install(app)
+    document.install(app)
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(StoreCollector(store))
     # A request passes these from the last to the first.
@@ -106,5 +112,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    app.state.watcher.start()
     yield
+    app.state.watcher.close()
     await app.state.relay.close()

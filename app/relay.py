@@ -33,7 +33,7 @@ class Relay:
         """Tries each worker until one begins to answer. A supervised one that is starting is waited for."""
         deadline = time.monotonic() + self._patience
         while True:
-            for worker in await run_in_threadpool(self._workers):
+            for worker in await run_in_threadpool(self._workers, question.model):
                 line = None
                 async with aclosing(self._lines(worker, question)) as lines:
                     async for line in lines:
@@ -47,19 +47,18 @@ class Relay:
                         "worker-lost", "The worker stopped in the middle of its answer. Ask again."
                     )
             if time.monotonic() >= deadline:
-                raise Unavailable(
-                    "no-worker", "No interactive worker answers. Start one with `factpatch worker`."
-                )
+                detail = f"No interactive worker answers for {question.model}."
+                raise Unavailable("no-worker", f"{detail} Start one with `factpatch worker`.")
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    def _workers(self) -> list[WorkerRow]:
+    def _workers(self, model: str) -> list[WorkerRow]:
         """Idle ones first, since a job holds its model."""
         with self._store.read() as session:
             return sorted(
-                workers.live(session, "interactive"),
+                workers.live(session, "interactive", model),
                 key=lambda worker: (workers.current_job(session, worker.id) is not None, random.random()),
             )
 

@@ -6,7 +6,6 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
-from sqlalchemy.exc import OperationalError
 from starlette import types
 
 from factpatch.app.api import problems
@@ -84,7 +83,7 @@ class Authenticate:
             request = Request(scope)
             try:
                 request.state.key = None if is_public(scope["path"]) else await self._key(request)
-            except (Unauthorized, OperationalError) as error:
+            except (Unauthorized, *problems.OUTAGES) as error:
                 answer = problems.reply(scope["path"], problems.details_of(error))
         await answer(scope, receive, send)
 
@@ -99,5 +98,9 @@ class Authenticate:
 
 async def authorize(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> None:
     """The bearer scheme is here only for OpenAPI."""
+    check(request)
+
+
+def check(request: Request) -> None:
     usual: Scope = "read" if request.method == "GET" else "admin"
     demand(request.state.key, *SCOPES.get(request.scope["route"].name, (usual,)))

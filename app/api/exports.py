@@ -1,11 +1,13 @@
+from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Form, UploadFile
+from fastapi import APIRouter, Form, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, StreamingResponse
 
 from factpatch.app.api import job_views
 from factpatch.app.api.params import Db, Id, OfModel, Paging, PathName
+from factpatch.app.api.problems import Responses
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.exports import ExportRequest, ExportResult, ImportRequest, ImportResult
@@ -17,6 +19,13 @@ router = APIRouter(tags=["exports"])
 Export = Job[ExportResult]
 Import = Job[ImportResult]
 _ZIP = "application/zip"
+_FILE: Responses = {
+    200: {"content": {_ZIP: {}}},
+    206: {
+        "content": {_ZIP: {}},
+        "description": "The `Range` that was asked for, unless the file is in a bucket",
+    },
+}
 
 
 @router.post("/exports", status_code=202, responses=when_finished(Export))
@@ -34,14 +43,18 @@ def get_export(id: Id, store: Db) -> Export:
     return job_views.read(Export, store, id, "export")
 
 
-@router.get("/exports/{id}/download", response_class=FileResponse, responses={200: {"content": {_ZIP: {}}}})
-def download_export(id: Id, store: Db) -> FileResponse:
+@router.get("/exports/{id}/download", response_class=FileResponse, responses=_FILE)
+def download_export(id: Id, store: Db) -> Response:
     """The ZIP file. It is removed once nobody has fetched it for the grace period."""
     with store.read() as session:
-        path, result = exports.file_of(session, store.blobs, id)
-    return FileResponse(
-        path, headers={"ETag": f'"{result.sha256}"'}, media_type=_ZIP, filename=result.filename
-    )
+        content, result = exports.file_of(session, store.blobs, id)
+    headers = {
+        "ETag": f'"{result.sha256}"',
+        "Content-Disposition": f'attachment; filename="{result.filename}"',
+    }
+    if isinstance(content, Path):
+        return FileResponse(content, headers=headers, media_type=_ZIP)
+    return StreamingResponse(content, headers=headers | {"Content-Length": str(result.size)}, media_type=_ZIP)
 
 
 @router.post("/models/{name}/import", status_code=202, responses=when_finished(Import))

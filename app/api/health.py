@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from factpatch.app.api.params import Db
+from factpatch.app.api.params import Db, Watching
 from factpatch.app.errors import Unavailable
 from factpatch.app.schemas.common import LANES, Page
 from factpatch.app.schemas.health import Health, Worker
@@ -21,12 +21,16 @@ async def is_alive() -> Health:
 
 
 @router.get("/readyz")
-def is_ready(store: Db) -> Health:
-    """The database and Redis answer, and each lane has a worker. Otherwise 503 says what is missing."""
+def is_ready(store: Db, watcher: Watching) -> Health:
+    """The database, Redis and the bucket answer, and each lane has a worker. 503 says what is missing."""
+    if watcher.closed:
+        raise Unavailable("not-ready", "The gateway is stopping.")
     with store.read() as session:
         missing = [f"No worker serves the {lane} lane." for lane in LANES if not workers.live(session, lane)]
     if store.wakeups and not store.wakeups.answers():
         missing.append("Redis does not answer.")
+    if not store.blobs.answers():
+        missing.append("The artifacts' bucket does not answer.")
     if missing:
         raise Unavailable("not-ready", " ".join(missing))
     return Health(version=VERSION)

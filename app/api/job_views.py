@@ -1,35 +1,62 @@
 """Jobs as clients see them."""
 
 import math
-from functools import partial
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Select, select
-from sqlalchemy.orm import Session
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, defer
 
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job, JobKind, Step
 from factpatch.app.store import claims, jobs, workers
 from factpatch.app.store.db import Store
 from factpatch.app.store.paging import Window, page
-from factpatch.app.store.tables import JobRow, ResultFactRow
+from factpatch.app.store.tables import JobRow, Json, ResultFactRow
 from factpatch.models.specs.base import Spec
 
 Shape = TypeVar("Shape", bound=Job[Any])
 FactShape = TypeVar("FactShape", bound=Spec)
 
 
+class _Queue:
+    """Says where jobs stand. A page of them shares its questions."""
+
+    def __init__(self, session: Session, shown: Sequence[JobRow]) -> None:
+        self._session = session
+        in_line = [job for job in shown if job.status == "queued" and not job.waiting_for]
+        self._places = (
+            claims.places(session, [job.seq for job in in_line])
+            if len(in_line) > 1
+            else {job.seq: claims.place(session, job) for job in in_line}
+        )
+        self._needed = cache(partial(jobs.get, session))
+        self._absences: dict[tuple[str, ...], str] = {}
+
+    def show(self, shape: type[Shape], job: JobRow, result: Json | None, **more: object) -> Shape:
+        needed = self._needed(job.waiting_for) if job.waiting_for else None
+        place = self._places.get(job.seq)
+        if needed:
+            message = _waiting(needed) + self._absence(needed)
+        elif place:
+            message = _queued(self._session, job, place) + self._absence(job)
+        else:
+            message = _status(job, result)
+        seconds_left = (needed or job).seconds_left
+        derived = {"message": message, "place": place, "seconds_left": seconds_left, "result": result, **more}
+        stored = {name: getattr(job, name) for name in shape.model_fields.keys() - derived.keys()}
+        return shape.model_validate(stored | derived)
+
+    def _absence(self, job: JobRow) -> str:
+        alike = job.status, job.lane, job.model
+        if alike not in self._absences:
+            self._absences[alike] = workers.absence(self._session, job)
+        return self._absences[alike]
+
+
 def show(shape: type[Shape], session: Session, job: JobRow, **more: object) -> Shape:
-    needed = jobs.get(session, job.waiting_for) if job.waiting_for else None
-    place = claims.place(session, job) if job.status == "queued" and not needed else None
-    derived = {
-        "message": _waiting(needed) if needed else _queued(session, job, place) if place else _status(job),
-        "place": place,
-        "seconds_left": (needed or job).seconds_left,
-        **more,
-    }
-    stored = {name: getattr(job, name) for name in shape.model_fields.keys() - derived.keys()}
-    return shape.model_validate(stored | derived)
+    return _Queue(session, [job]).show(shape, job, job.result, **more)
 
 
 def read(shape: type[Shape], store: Store, id: str, kind: JobKind | None = None) -> Shape:
@@ -38,8 +65,12 @@ def read(shape: type[Shape], store: Store, id: str, kind: JobKind | None = None)
 
 
 def read_page(shape: type[Shape], store: Store, query: Select[JobRow], window: Window) -> Page[Shape]:
+    """With abridged results: a page of whole ones can be tens of megabytes."""
+    abridged = query.options(defer(JobRow.result)).add_columns(func.coalesce(JobRow.brief, JobRow.result))
     with store.read() as session:
-        return page(session, query, JobRow.seq, window, partial(show, shape, session))
+        found = page(session, abridged, JobRow.seq, window, lambda *row: row)
+        queue = _Queue(session, [job for job, _ in found.items])
+        return Page(items=[queue.show(shape, *row) for row in found.items], next_cursor=found.next_cursor)
 
 
 def read_facts(
@@ -62,18 +93,16 @@ def _queued(session: Session, job: JobRow, place: int) -> str:
     sentence = f"Queued, number {place} in the {job.lane} lane."
     if earlier := claims.predecessor(session, job):
         sentence += f" It runs after job {earlier} of the same model."
-    if not workers.live(session, job.lane):
-        sentence += " No worker is ready in that lane yet."
     return sentence
 
 
-def _status(job: JobRow) -> str:
+def _status(job: JobRow, result: Json | None) -> str:
     if job.error:
         return f"Failed. {job.error['detail']}"
     if job.status == "cancelled":
         return "Cancelled."
     if job.status == "succeeded":
-        outcome = (job.result or {}).get("outcome")
+        outcome = (result or {}).get("outcome")
         return f"Finished {job.label}{f': {outcome}' if outcome else ''}."
     if job.cancel_requested:
         return "Cancelling: the worker stops at its next step."

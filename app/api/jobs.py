@@ -1,5 +1,5 @@
-import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header
@@ -7,14 +7,17 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from factpatch.app.api import access, job_views
-from factpatch.app.api.params import Caller, Db, Id, OfModel, Paging
-from factpatch.app.api.slow import POLL_SECONDS
+from factpatch.app.api.params import Caller, Db, Id, OfModel, Paging, Watching
+from factpatch.app.api.problems import OUTAGES
+from factpatch.app.api.slow import Patient
 from factpatch.app.schemas.common import Page
-from factpatch.app.schemas.jobs import AnyJob, JobEvent, JobKind, JobStatus
+from factpatch.app.schemas.jobs import ACTIVE, AnyJob, JobEvent, JobKind, JobStatus
 from factpatch.app.store import jobs
 from factpatch.app.store.db import Store
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+_RETRY_SECONDS = 1
 
 
 @router.get("")
@@ -29,9 +32,16 @@ def list_jobs(
     return job_views.read_page(AnyJob, store, jobs.matching(model=model, kind=kind, status=status), window)
 
 
-@router.get("/{id}")
-def get_job(id: Id, store: Db) -> AnyJob:
+def _job(id: Id, store: Db) -> AnyJob:
     return job_views.read(AnyJob, store, id)
+
+
+Found = Annotated[AnyJob, Depends(_job)]
+
+
+@router.get("/{id}")
+async def get_job(job: Found, patience: Patient) -> AnyJob:
+    return await patience.outlast(job)
 
 
 @router.post("/{id}/cancel")
@@ -44,25 +54,37 @@ def cancel_job(id: Id, store: Db, key: Caller) -> AnyJob:
 
 @router.get("/{id}/events", response_class=EventSourceResponse)
 async def follow_job(
-    job: Annotated[AnyJob, Depends(get_job)],
+    job: Found,
     store: Db,
+    watcher: Watching,
     last_event_id: Annotated[int, Header(ge=0, lt=10**9)] = 0,
 ) -> AsyncIterator[ServerSentEvent]:
-    """Its `status` and `progress` events from the start, then `end` with the whole job."""
-    while True:
-        # The job is read before its events, so none is missed when it has just ended.
-        for event in await run_in_threadpool(_events, store, job.id, last_event_id):
-            last_event_id = event.number
-            yield ServerSentEvent(
-                event="progress" if event.progress else "status", id=str(event.number), data=event
-            )
-        if not job.active:
-            yield ServerSentEvent(event="end", data=job)
-            return
-        await asyncio.sleep(POLL_SECONDS)
-        job = await run_in_threadpool(get_job, job.id, store)
+    """Its `status` and `progress` events from the start, then `end` with the whole job.
+
+    A gateway that stops closes the stream without `end`. Any gateway resumes it after `Last-Event-ID`.
+    """
+    async with watcher.watching(job.id, every_event=True) as watch:
+        while True:
+            patience: float | None = _RETRY_SECONDS
+            with suppress(*OUTAGES):
+                events, ended = await run_in_threadpool(_news, store, job.id, last_event_id)
+                for event in events:
+                    last_event_id = event.number
+                    name = "progress" if event.progress else "status"
+                    yield ServerSentEvent(event=name, id=str(event.number), data=event)
+                if ended:
+                    yield ServerSentEvent(event="end", data=ended)
+                    return
+                patience = None
+            if watcher.closed:
+                yield ServerSentEvent(comment="The gateway is stopping.", retry=_RETRY_SECONDS * 1000)
+                return
+            await watch.news(patience)
 
 
-def _events(store: Store, id: str, after: int) -> list[JobEvent]:
+def _news(store: Store, id: str, after: int) -> tuple[list[JobEvent], AnyJob | None]:
+    """The job is read before its events, so none is missed when it has just ended."""
     with store.read() as session:
-        return [JobEvent.model_validate(event) for event in jobs.events(session, id, after)]
+        job = jobs.get(session, id)
+        events = [JobEvent.model_validate(event) for event in jobs.events(session, id, after)]
+        return events, None if job.status in ACTIVE else job_views.show(AnyJob, session, job)

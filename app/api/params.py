@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Header, Path, Query, Request
 
+from factpatch.app.api.watching import Watcher
 from factpatch.app.errors import Invalid
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.common import ModelRef, Name
@@ -50,6 +51,7 @@ async def _author(request: Request) -> str | None:
 Db = Annotated[Store, _from_state("store")]
 Config = Annotated[Settings, _from_state("settings")]
 Workers = Annotated[Relay, _from_state("relay")]
+Watching = Annotated[Watcher, _from_state("watcher")]
 Paging = Annotated[Window, Depends(_window)]
 Expected = Annotated[int | None, Depends(_expected_revision)]
 Caller = Annotated[Key | None, Depends(_key)]

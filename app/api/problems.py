@@ -8,14 +8,17 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import JsonValue
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as NoConnection
 from starlette.exceptions import HTTPException
 
 from factpatch.app.errors import Problem, describe
 from factpatch.app.schemas.common import FieldError, ProblemDetails
 from factpatch.app.schemas.openai import OpenAIError, OpenAIErrorReply
+from factpatch.app.store import engine
 
 MEDIA_TYPE = "application/problem+json"
 Responses = dict[int | str, dict[str, Any]]
+OUTAGES = (OperationalError, NoConnection)
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 _MOST_ERRORS = 100
@@ -34,7 +37,7 @@ def declared(shape: type, media_type: str) -> Responses:
 
 
 def install(app: FastAPI) -> None:
-    for kind in (Problem, RequestValidationError, HTTPException, OperationalError, Exception):
+    for kind in (Problem, RequestValidationError, HTTPException, *OUTAGES, Exception):
         app.add_exception_handler(kind, _handle)
 
 
@@ -68,7 +71,9 @@ def details_of(error: Exception) -> ProblemDetails:
         case HTTPException():
             return describe(error.status_code, "http-error", f"{error.detail}. /docs lists the routes.")
         case OperationalError():
-            return describe(503, "no-database", "The database does not answer. Try again shortly.")
+            return engine.trouble(error).details
+        case NoConnection():
+            return describe(503, "overloaded", "The gateway has more than it can answer. Try again shortly.")
         case _:
             return describe(500, "internal", "Something went wrong. The gateway's log has the cause.")
 

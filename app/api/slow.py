@@ -1,6 +1,5 @@
 """What every request that makes a job shares: Idempotency-Key, Prefer: wait, and the 202."""
 
-import asyncio
 import hashlib
 import logging
 import re
@@ -13,24 +12,66 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
-from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from factpatch.app.api import job_views
 from factpatch.app.api.job_views import Shape
 from factpatch.app.api.params import Author, Config, Db
-from factpatch.app.api.problems import Responses
+from factpatch.app.api.problems import OUTAGES, Responses
+from factpatch.app.api.watching import Watcher
 from factpatch.app.store import jobs, limits
+from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.2
+_HANG_UP_SECONDS = 2
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
 
 
 def when_finished(shape: type[Any]) -> Responses:
     return {200: {"model": shape, "description": "The job has ended"}}
+
+
+@dataclass
+class Patience:
+    store: Store
+    watcher: Watcher
+    request: Request
+    deadline: float
+
+    async def outlast(self, job: Shape) -> Shape:
+        """The job when it has ended, or as it is when the time is up or the gateway stops."""
+        if not job.active or not await self._lasts():
+            return job
+        async with self.watcher.watching(job.id) as watch:
+            while job.active and await self._lasts():
+                if await watch.news(min(self.deadline - time.monotonic(), _HANG_UP_SECONDS)):
+                    job = await self._again(job)
+        return await self._again(job) if job.active else job
+
+    async def _lasts(self) -> bool:
+        over = self.watcher.closed or time.monotonic() >= self.deadline
+        return not over and not await self.request.is_disconnected()
+
+    async def _again(self, job: Shape) -> Shape:
+        # The job is accepted, so an outage must not turn the reply into an error.
+        with suppress(*OUTAGES):
+            return await run_in_threadpool(job_views.read, type(job), self.store, job.id)
+        return job
+
+
+async def _patience(
+    request: Request,
+    prefer: Annotated[
+        str | None, Header(description="`wait=N` holds the reply until the job ends or N seconds pass.")
+    ] = None,
+) -> Patience:
+    wait, state = _WAIT.search(prefer or ""), request.app.state
+    return Patience(state.store, state.watcher, request, time.monotonic() + (int(wait[1]) if wait else 0))
+
+
+Patient = Annotated[Patience, Depends(_patience)]
 
 
 @dataclass
@@ -40,23 +81,14 @@ class Submission:
     author: Author
     request: Request
     response: Response
+    patience: Patient
     idempotency_key: Annotated[
         str | None,
         Header(min_length=1, max_length=255, description="A retry with the same key gets the same job."),
     ] = None
-    prefer: Annotated[
-        str | None, Header(description="`wait=N` holds the reply until the job ends or N seconds pass.")
-    ] = None
 
     async def accept(self, shape: type[Shape], body: BaseModel, submit: Callable[[Session], JobRow]) -> Shape:
-        wait = _WAIT.search(self.prefer or "")
-        deadline = time.monotonic() + (int(wait[1]) if wait else 0)
-        job = await run_in_threadpool(self._store, shape, body, submit)
-        while job.active and time.monotonic() < deadline and not await self.request.is_disconnected():
-            await asyncio.sleep(POLL_SECONDS)
-            # The job is accepted, so an outage must not turn the reply into an error.
-            with suppress(OperationalError):
-                job = await run_in_threadpool(job_views.read, shape, self.store, job.id)
+        job = await self.patience.outlast(await run_in_threadpool(self._store, shape, body, submit))
         self.response.status_code = 202 if job.active else 200
         self.response.headers["Location"] = f"/jobs/{job.id}"
         return job

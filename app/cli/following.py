@@ -32,7 +32,11 @@ def follow(client: Client, job: Job[Result]) -> Result:
                 shown.add(stage)
                 err.print(plain(each.message, "dim"), soft_wrap=True)
 
-    with Progress(*columns, console=err, transient=True, expand=True, disable=not err.is_terminal) as bars:
+    # Drawing takes CPU from a worker on the same machine.
+    bars = Progress(
+        *columns, console=err, transient=True, expand=True, refresh_per_second=2, disable=not err.is_terminal
+    )
+    with bars:
         bar = bars.add_task("", total=None)
         try:
             return client.wait(job, watch)

@@ -48,5 +48,5 @@ def workers(json: Json = False, url: Url = DEFAULT_URL) -> None:
     """List the live workers."""
     with connect(url) as client:
         found = list(client.workers())
-    rows = [(w.id, w.host, ", ".join(w.lanes), ", ".join(w.models), w.job) for w in found]
-    display.listing(json, found, ["id", "host", "lanes", "loaded", "job"], rows)
+    rows = [(w.id, w.host, *map(", ".join, (w.lanes, w.takes or ["any"], w.models)), w.job) for w in found]
+    display.listing(json, found, ["id", "host", "lanes", "takes", "loaded", "job"], rows)

@@ -14,6 +14,8 @@ class Worker(View):
     host: str
     pid: int
     lanes: list[Lane]
+    takes: list[str] | None
+    """The models whose work it takes. Null for any."""
     models: list[str]
     """The models that it has loaded."""
     job: str | None = None
