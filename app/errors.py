@@ -72,6 +72,14 @@ class Unavailable(Problem):
     status = 503
 
 
+class Unreachable(Unavailable):
+    """The artifacts' server does not answer, which is no fault of the work."""
+
+
+class DiskFull(Problem):
+    status = 507
+
+
 def describe(status: int, code: str, detail: str, errors: list[FieldError] | None = None) -> ProblemDetails:
     title = HTTPStatus(status).phrase
     return ProblemDetails(title=title, status=status, code=code, detail=detail, errors=errors or [])

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from sqlalchemy.exc import OperationalError
 
 from factpatch.app import logs
+from factpatch.app.errors import Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ def outliving_faults() -> Iterator[None]:
         yield
     except OperationalError as error:
         log.warning("The database does not answer: %s", error.orig)
+    except Unreachable as error:
+        log.warning("%s", error)
     except Exception:
         log.exception("A background task failed")
 

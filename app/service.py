@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from factpatch.app import listening, sources
+from factpatch.app import gateway, listening, sources
 from factpatch.app.addresses import is_loopback
 from factpatch.app.errors import Forbidden
-from factpatch.app.gateway import create_app
 from factpatch.app.process import every
 from factpatch.app.schemas.models import Registration
 from factpatch.app.settings import Settings
@@ -26,6 +25,7 @@ def running(settings: Settings) -> Iterator[str]:
         _demand_keys(settings)
     with listening.bind(settings.host, settings.port) as listener:
         store = open_store(settings)
+        store.blobs.probe()
         with store.transition() as session:
             for name, source in settings.startup_models.items():
                 request = Registration(name=name, source=sources.resolve(source, settings.roots))
@@ -35,7 +35,7 @@ def running(settings: Settings) -> Iterator[str]:
             every(settings.lease_seconds / _SWEEPS_PER_LEASE, lambda: sweep(store)),
             every(_COLLECTION_SECONDS, lambda: garbage.collect(store, settings.grace_hours)),
             every(_COLLECTION_SECONDS, lambda: prune_events(store, settings.event_days)),
-            listening.serving(create_app(settings, store), listener),
+            gateway.answering(settings, store, listener),
         ):
             yield listening.url_of(listener, anywhere="localhost")
 

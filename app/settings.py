@@ -1,6 +1,7 @@
 """Every setting. Each is also a FACTPATCH_* variable, and this is the only place that reads them."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -30,9 +31,9 @@ def _named_source(text: str) -> str:
     return text
 
 
-def _folder_url(url: str) -> str:
-    if "://" in url.removeprefix("file://"):
-        raise ValueError("only a folder is supported; give its path or a file:// URL")
+def _artifacts_url(url: str) -> str:
+    if "://" in url.removeprefix("file://") and not re.fullmatch(r"s3://[\w.-]+(/.*)?", url, re.ASCII):
+        raise ValueError("give a folder's path, a file:// URL or s3://BUCKET/PREFIX")
     return url
 
 
@@ -58,15 +59,16 @@ class Settings(BaseSettings):
     data_dir: Folder = Path("factpatch-data")
     database_url: str | None = None
     redis_url: Annotated[str, Field(pattern=r"^(redis|rediss|unix)://")] | None = None
-    artifacts_url: Annotated[str, AfterValidator(_folder_url)] | None = None
+    artifacts_url: Annotated[str, AfterValidator(_artifacts_url)] | None = None
 
     lanes: Annotated[Listed[Lane], Field(min_length=1)] = Field(default_factory=lambda: list(LANES))
+    worker_models: Listed[Annotated[str, AfterValidator(check_name)]] = Field(default_factory=list)
     worker_host: str = "127.0.0.1"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     threads: PositiveInt | None = None
-    model_memory_gb: PositiveFloat = 8
-    artifact_memory_gb: PositiveFloat = 2
+    model_memory_gb: PositiveFloat | None = None
+    artifact_memory_gb: PositiveFloat | None = None
     endpoints: dict[str, Endpoint] = Field(default_factory=dict)
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -93,8 +95,12 @@ class Settings(BaseSettings):
         return self.data_dir / "factpatch.db"
 
     @property
+    def bucket_url(self) -> str | None:
+        return self.artifacts_url if (self.artifacts_url or "").startswith("s3://") else None
+
+    @property
     def artifacts_folder(self) -> Path:
-        if self.artifacts_url is None:
+        if self.artifacts_url is None or self.bucket_url:
             return self.data_dir / "artifacts"
         return Path(self.artifacts_url.removeprefix("file://"))
 

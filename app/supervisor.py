@@ -6,10 +6,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
-from factpatch.app.process import every
+from factpatch.app.process import every, outliving_faults
 from factpatch.app.schemas.common import LANES, Lane
 from factpatch.app.settings import Settings
 from factpatch.app.store import workers
@@ -23,6 +23,7 @@ WORKER_COMMAND = [sys.executable, "-P", "-m", "factpatch.workers"]
 _CHECK_SECONDS = 0.5
 _SECONDS_BETWEEN_STARTS = 10
 _STOP_SECONDS = 20
+_LOOKS_PER_LEASE = 6
 
 
 def lanes_of(count: int) -> list[list[Lane]]:
@@ -38,14 +39,21 @@ def supervising(settings: Settings, store: Store) -> Iterator[None]:
         for child in children:
             child.revive(store)
 
+    def end_frozen() -> None:
+        with store.read() as session:
+            beating = {each.pid for each in workers.live(session) if each.host == socket.gethostname()}
+        for child in children:
+            child.end_if_frozen(beating)
+
     try:
-        with every(_CHECK_SECONDS, revive):
+        with every(_CHECK_SECONDS, revive), every(settings.lease_seconds / _LOOKS_PER_LEASE, end_frozen):
             yield
     finally:
         for child in children:
             child.process.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
         for child in children:
-            child.join()
+            child.join(store, deadline)
 
 
 class _Child:
@@ -58,22 +66,38 @@ class _Child:
         if code is None or time.monotonic() < self._started + _SECONDS_BETWEEN_STARTS:
             return
         log.warning("Worker process %d exited with code %d; starting another", self.process.pid, code)
-        with store.transition() as session:
-            workers.dismiss(
-                session, WorkerRow.host == socket.gethostname(), WorkerRow.pid == self.process.pid
-            )
+        self._dismiss(store, stopped=False)
         self._start()
 
-    def join(self) -> None:
+    def end_if_frozen(self, beating: Container[int]) -> None:
+        """A frozen process cannot end itself. One that has never been seen is still starting."""
+        if self.process.pid in beating:
+            self._missed = 0
+        elif self._missed is not None:
+            self._missed += 1
+            if self._missed > _LOOKS_PER_LEASE:
+                log.error("Worker process %d is frozen; killing it", self.process.pid)
+                self.process.kill()
+
+    def join(self, store: Store, deadline: float) -> None:
+        """One that must be killed costs its job no attempt."""
         try:
-            self.process.wait(_STOP_SECONDS)
+            self.process.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+            with outliving_faults():
+                self._dismiss(store, stopped=True)
+
+    def _dismiss(self, store: Store, *, stopped: bool) -> None:
+        own = (WorkerRow.host == socket.gethostname(), WorkerRow.pid == self.process.pid)
+        with store.transition() as session:
+            workers.dismiss(session, *own, stopped=stopped)
 
     def _start(self) -> None:
         """In a session of its own, so that Ctrl-C reaches only us. It gets our pid, to exit if we die."""
         self._started = time.monotonic()
+        self._missed: int | None = None
         self.process = subprocess.Popen(
             [*WORKER_COMMAND, str(os.getpid())],
             env=self._environment,

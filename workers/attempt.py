@@ -6,8 +6,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from factpatch.app.process import every, outliving_faults
@@ -35,7 +36,6 @@ class Attempt:
         self.claim = claim
         self._unsent: dict[tuple[str, ...], Step] = {}
         self._unsent_lock = threading.Lock()
-        self._renewal_lock = threading.Lock()
         self._renewed = time.monotonic()
         self._stall_at = self._renewed + worker.settings.stall_seconds
         self._stop_by = math.inf
@@ -59,35 +59,46 @@ class Attempt:
     @contextmanager
     def committing(self) -> Iterator[tuple[Session, JobRow]]:
         """The transaction that stores the result, unless the job is cancelled or no longer ours."""
-        self._renew()
-        with self.worker.store.transition() as session:
-            job = claims.held(session, self.claim)
+        with self._ending() as (session, job):
             if job is None or job.cancel_requested:
                 raise Interrupted
             yield session, job
 
     def settle(self, settlement: Settlement) -> None:
         """Ends an attempt that has no result."""
-        self._renew()
-        with self.worker.store.transition() as session:
-            if job := claims.held(session, self.claim):
+        with self._ending() as (session, job):
+            if job:
                 settlement(session, job)
 
-    def _renew(self) -> None:
-        with self._renewal_lock, self.worker.store.write() as session:
-            job = claims.held(session, self.claim)
-            if job is None or job.cancel_requested:
-                self._ask_to_stop(self.worker.settings.cancel_seconds)
-            if job is None:
-                return
-            with self._unsent_lock:
-                steps, self._unsent = self._unsent, {}
-            for step in steps.values():
-                jobs.report(session, job, step)
-            earlier, self._renewed = self._renewed, time.monotonic()
-            if job.seconds_left is not None:
-                job.seconds_left = max(0, job.seconds_left - (self._renewed - earlier))
-            job.lease_until = now() + self.worker.lease
+    @contextmanager
+    def _ending(self) -> Iterator[tuple[Session, JobRow | None]]:
+        """Waits for a database that is down, so that finished work outlasts its restart."""
+        with ExitStack() as stack:
+            while True:
+                try:
+                    session = stack.enter_context(self.worker.store.transition())
+                    break
+                except OperationalError:
+                    if time.monotonic() > self._stall_at or self.worker.stopping.wait(_TICK_SECONDS):
+                        raise
+            yield session, self._renew(session)
+
+    def _renew(self, session: Session) -> JobRow | None:
+        """The job, if it is still ours. Its row's lock keeps the two threads apart."""
+        job = claims.held(session, self.claim)
+        if job is None or job.cancel_requested:
+            self._ask_to_stop(self.worker.settings.cancel_seconds)
+        if job is None:
+            return None
+        with self._unsent_lock:
+            steps, self._unsent = self._unsent, {}
+        for step in steps.values():
+            jobs.report(session, job, step)
+        earlier, self._renewed = self._renewed, time.monotonic()
+        if job.seconds_left is not None:
+            job.seconds_left = max(0, job.seconds_left - (self._renewed - earlier))
+        job.lease_until = now() + self.worker.lease
+        return job
 
     def _ask_to_stop(self, seconds: float) -> None:
         self._stop_by = min(self._stop_by, time.monotonic() + seconds)
@@ -96,17 +107,21 @@ class Attempt:
         if self.worker.stopping.is_set():
             self._ask_to_stop(_SHUTDOWN_SECONDS)
         if time.monotonic() > self._stop_by:
-            self._exit("did not stop when asked", claims.release)
+            clean = self.worker.stopping.is_set() and not self.worker.faulted
+            self._exit("did not stop when asked", claims.release, code=int(not clean))
         if time.monotonic() > self._stall_at:
             self._exit(
                 "stalled", lambda session, job: claims.lose(session, job, "it stopped making progress")
             )
-        self._renew()
+        with self.worker.store.write() as session:
+            self._renew(session)
 
-    def _exit(self, cause: str, settlement: Settlement) -> None:
+    def _exit(self, cause: str, settlement: Settlement, code: int = 1) -> None:
         """A thread cannot be stopped from outside, so the whole process goes."""
         log.error("Job %s %s; this worker exits", self.claim.job, cause)
+        # Not to wait for the database.
+        self.worker.stopping.set()
         with outliving_faults():
             self.settle(settlement)
             self.worker.leave()
-        os._exit(1)
+        os._exit(code)

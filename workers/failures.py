@@ -1,14 +1,24 @@
 """Exceptions as a user should read them. Tracebacks go only to the log."""
 
+import errno
 import logging
+import os
 
 import torch
+from sqlalchemy.exc import OperationalError
 
-from factpatch.app.errors import Invalid, Problem
+from factpatch.app.errors import DiskFull, Invalid, Problem
 from factpatch.app.schemas.common import ProblemDetails
+from factpatch.app.store.engine import trouble
+from factpatch.app.store.folder import is_full
 from factpatch.models.specs.base import Refusal
 
 log = logging.getLogger(__name__)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """The CPU allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 def explain(error: Exception) -> ProblemDetails:
@@ -17,8 +27,14 @@ def explain(error: Exception) -> ProblemDetails:
     if isinstance(error, Problem):
         return error.details
     log.error("Work failed", exc_info=error)
-    # The CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+    if isinstance(error, OperationalError):
+        return trouble(error).details
+    # safetensors has an error type of its own.
+    if is_full(error) or os.strerror(errno.ENOSPC) in str(error):
+        return DiskFull(
+            "disk-full", "The worker's disk is full. Free some space, and send the request again."
+        ).details
+    if is_out_of_memory(error):
         detail = "The worker ran out of memory. Send fewer facts at once, or give it more memory."
         return Problem("out-of-memory", detail).details
     if isinstance(error, OSError) and error.strerror:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from factpatch.app.store import ledger, lineage
+from factpatch.app.store import ledger, lineage, snapshots
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import SnapshotRow
 from factpatch.models.snapshots import snapshot
@@ -27,5 +27,9 @@ def _take_snapshot(worker: Worker, revision: Revision, weights: Weights) -> None
     """It describes a committed revision, so it stands whatever becomes of the job."""
     sums, sites = (worker.store.blobs.put(patch.to_bytes()) for patch in snapshot(revision))
     with worker.store.transition() as session:
+        freed = snapshots.thin(session, weights.model)
         if not lineage.has_snapshot(session, weights.model, weights.origin):
             session.add(SnapshotRow(model=weights.model, revision=weights.origin, sums=sums, sites=sites))
+    # For the sake of a worker or a backup that is reading them.
+    for digest in freed:
+        worker.store.blobs.renew(digest)

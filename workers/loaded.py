@@ -1,47 +1,61 @@
 """The models, patches and artifacts in a worker's memory. All are caches of what the store has committed."""
 
+import gc
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from factpatch.app import sources
+from factpatch.app.errors import Invalid
 from factpatch.app.settings import Settings
 from factpatch.app.store import lineage
 from factpatch.app.store.blobs import Damaged
 from factpatch.app.store.db import Store
+from factpatch.app.store.folder import demand_room
 from factpatch.app.store.lineage import Weights
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm import loading
+from factpatch.models.lm.devices import DTYPES
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.supplies import Progress, silent
+from factpatch.workers.capacity import measure
+from factpatch.workers.estimates import DoesNotFit, Part, demand, of_models
 from factpatch.workers.lru import Lru
 
 log = logging.getLogger(__name__)
 
 DOWNLOADING = "downloading"
+_LOADING = "loading the model"
 T = TypeVar("T")
 
-_MOST_BYTES_PER_PARAMETER = 4
+# The default budgets, as shares of the memory. Two workers on one host leave a quarter of it for their work.
+_MODELS_SHARE, _GPU_MODELS_SHARE, _ARTIFACTS_SHARE = 1 / 4, 1 / 2, 1 / 8
 
 
 def fetch(source: str, commit: str | None, progress: Progress) -> Path:
-    if sources.is_folder(source):
-        return Path(source)
-    progress(DOWNLOADING, 0, 1)
-    return loading.download(source, commit)
+    if not sources.is_folder(source):
+        progress(DOWNLOADING, 0, 1)
+        return loading.download(source, commit, partial(demand_room, what=f"Downloading {source}"))
+    if not Path(source).is_dir():
+        raise Invalid("no-such-folder", f"There is no folder {source}.", field="source", value=source)
+    return Path(source)
 
 
 class Loaded:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings
         self._store = store
-        self._models = Lru[LanguageModel](settings.model_memory_gb)
-        self._parsed = Lru[Any](settings.artifact_memory_gb)
+        self.capacity = room = measure(settings.device)
+        usual = room.memory * _MODELS_SHARE if room.gpu is None else room.gpu * _GPU_MODELS_SHARE
+        self._models = Lru[LanguageModel]((settings.model_memory_gb or 0) * 2**30 or usual)
+        self._parsed = Lru[Any]((settings.artifact_memory_gb or 0) * 2**30 or room.memory * _ARTIFACTS_SHARE)
         self._locks: dict[str, threading.Lock] = {}
         self._bases: dict[str, str] = {}
 
@@ -52,11 +66,28 @@ class Loaded:
         with ExitStack() as stack:
             for base in sorted(bases):
                 stack.enter_context(self._locks.setdefault(base, threading.Lock()))
-            held = {
-                base: self._models.get(base) or self._load(each, progress) for base, each in bases.items()
-            }
+            held: dict[str, LanguageModel] = {}
+            for base, each in bases.items():
+                held[base] = self._models.get(base) or self._load(each, held.values(), progress)
+                self._keep(base, held[base])
+                # Again afterwards, since patches make it grow.
+                stack.callback(self._keep, base, held[base])
             self._bases = self._bases | {weights.model: weights.base for weights in wanted}
             yield [held[weights.base] for weights in wanted]
+
+    def admit(self, parts: Sequence[Part]) -> None:
+        """Refuses work that cannot fit, and unloads idle models that are in its way."""
+        demand(self.capacity, parts)
+        gpu, busy = self.capacity.gpu, self._busy()
+        needed = sum(part.size for part in parts if gpu is None or part.on_device)
+        if self._models.shrink((gpu or self.capacity.memory) - needed + self._models.used(busy), busy):
+            _give_back()
+
+    def shed(self) -> None:
+        """Frees all that is not in use."""
+        self._models.shrink(0, self._busy())
+        self._parsed.shrink(0)
+        _give_back()
 
     def patches(self, weights: Weights, *, sites: bool = False) -> list[Patch]:
         """Those that give the weights. With `sites` they hold the whole key history too."""
@@ -78,13 +109,28 @@ class Loaded:
     def names(self) -> list[str]:
         return sorted(name for name, base in self._bases.items() if base in self._models)
 
-    def _load(self, weights: Weights, progress: Progress) -> LanguageModel:
-        checkpoint, settings = weights.checkpoint, self._settings
-        folder = fetch(weights.source, checkpoint.hub_commit, progress)
-        progress("loading the model", 0, 1)
-        self._models.make_room(checkpoint.parameters * _MOST_BYTES_PER_PARAMETER)
-        lm = loading.load(folder, expected=checkpoint.digests, device=settings.device, dtype=settings.dtype)
-        return self._models.put(weights.base, lm, lm.nbytes)
+    def _busy(self) -> set[str]:
+        """Unloading one of these would free nothing."""
+        return {base for base, lock in list(self._locks.items()) if lock.locked()}
+
+    def _keep(self, base: str, lm: LanguageModel) -> None:
+        if self._models.put(base, lm, lm.nbytes + lm.weights.bytes_on(lm.device), self._busy()):
+            _give_back()
+
+    def _load(self, weights: Weights, beside: Collection[LanguageModel], progress: Progress) -> LanguageModel:
+        checkpoint, settings, blobs = weights.checkpoint, self._settings, self._store.blobs
+        progress(DOWNLOADING if blobs.remote else _LOADING, 0, 1)
+        folder = blobs.base(weights.base) or fetch(weights.source, checkpoint.hub_commit, progress)
+        progress(_LOADING, 0, 1)
+        usual = "float32" if self.capacity.gpu is None else checkpoint.dtype
+        each = DTYPES[usual if settings.dtype == "auto" else settings.dtype].itemsize
+        try:
+            self.admit([*of_models(beside), Part("weights", checkpoint.parameters * each)])
+        except DoesNotFit:
+            self.admit([*of_models(beside), Part("weights", loading.count_parameters(folder) * each)])
+        if self._models.shrink(self._models.budget - checkpoint.parameters * each, self._busy()):
+            _give_back()
+        return loading.load(folder, expected=checkpoint.digests, device=settings.device, dtype=settings.dtype)
 
     def _parse(self, digest: str, parse: Callable[[bytes], T]) -> T:
         value: T | None = self._parsed.get(digest)
@@ -93,3 +139,9 @@ class Loaded:
             value = parse(content)
             self._parsed.put(digest, value, len(content))
         return value
+
+
+def _give_back() -> None:
+    """A model's modules refer to each other, and CUDA's allocator keeps what it once had."""
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,4 +1,5 @@
 import threading
+from collections.abc import Container
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -7,8 +8,8 @@ T = TypeVar("T")
 class Lru(Generic[T]):
     """The most recently used values, within a budget of bytes. The newest is kept whatever its size."""
 
-    def __init__(self, gigabytes: float) -> None:
-        self._budget = gigabytes * 2**30
+    def __init__(self, budget: float) -> None:
+        self.budget = budget
         self._entries: dict[str, tuple[T, int]] = {}
         self._lock = threading.RLock()
 
@@ -19,17 +20,26 @@ class Lru(Generic[T]):
             self._entries[key] = self._entries.pop(key)
             return self._entries[key][0]
 
-    def put(self, key: str, value: T, size: int) -> T:
+    def put(self, key: str, value: T, size: int, spared: Container[str] = ()) -> bool:
+        """Whether others were dropped for it."""
         with self._lock:
-            self.make_room(size)
+            self._entries.pop(key, None)
+            dropped = self.shrink(self.budget - size, spared)
             self._entries[key] = value, size
-        return value
+        return dropped
 
-    def make_room(self, size: int) -> None:
+    def shrink(self, room: float, spared: Container[str] = ()) -> bool:
+        """Drops the least recently used until the rest fit the room. Whether any was dropped."""
         with self._lock:
-            used = sum(held for _, held in self._entries.values())
-            while self._entries and used + size > self._budget:
-                used -= self._entries.pop(next(iter(self._entries)))[1]
+            before, used = len(self._entries), self.used()
+            for key in [key for key in self._entries if key not in spared]:
+                if used > room:
+                    used -= self._entries.pop(key)[1]
+            return len(self._entries) < before
+
+    def used(self, keys: Container[str] | None = None) -> int:
+        with self._lock:
+            return sum(size for key, (_, size) in self._entries.items() if keys is None or key in keys)
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries

@@ -4,8 +4,11 @@ import logging
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+
+import torch
 
 from factpatch.app import listening
 from factpatch.app.process import every, outliving_faults, start_logging, stop_on_signals
@@ -13,7 +16,7 @@ from factpatch.app.settings import Settings
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import WorkerRow, now
 from factpatch.models.lm.devices import configure
-from factpatch.workers import questions
+from factpatch.workers import capacity, questions
 from factpatch.workers.runner import drain
 from factpatch.workers.wakeups import listen
 from factpatch.workers.worker import Worker
@@ -26,7 +29,7 @@ _BEATS_PER_LEASE = 6
 def run(settings: Settings, supervisor: int | None = None) -> int:
     """Returns the exit code."""
     start_logging(settings.log_level, settings.log_format)
-    configure(settings.threads)
+    configure(settings.threads or min(capacity.cores() or sys.maxsize, torch.get_num_threads()))
     worker = Worker(settings, Store(settings), stop_on_signals())
     token = secrets.token_urlsafe()
 
@@ -58,9 +61,10 @@ def _answering(worker: Worker, token: str) -> Iterator[str]:
 def _present(worker: Worker, address: str | None, token: str) -> Iterator[None]:
     """Keeps the worker's row fresh, and writes it again if a sweeper took it during an outage."""
     fixed = {"host": socket.gethostname(), "pid": os.getpid(), "address": address, "started_at": now()}
+    takes = list(worker.taker.models) or None
 
     def beat() -> None:
-        row = WorkerRow(id=worker.id, token=token, lanes=worker.settings.lanes, **fixed)
+        row = WorkerRow(id=worker.id, token=token, lanes=worker.settings.lanes, takes=takes, **fixed)
         row.models, row.seen_at, row.lease_until = worker.loaded.names(), now(), now() + worker.lease
         with worker.store.write() as session:
             session.merge(row)

@@ -7,14 +7,17 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
 from factpatch.app import logs
+from factpatch.app.errors import DiskFull, Unreachable
 from factpatch.app.process import outliving_faults
 from factpatch.app.schemas.jobs import JobKind
-from factpatch.app.store import builds, claims, jobs
+from factpatch.app.store import builds, claims, jobs, workers
 from factpatch.app.store.claims import Claim
+from factpatch.app.store.engine import trouble
 from factpatch.app.store.tables import JobRow
 from factpatch.models.lm.devices import is_device_fault
 from factpatch.workers.attempt import Attempt, Interrupted, Settlement
-from factpatch.workers.failures import explain
+from factpatch.workers.estimates import DoesNotFit
+from factpatch.workers.failures import explain, is_out_of_memory
 from factpatch.workers.handlers import (
     audit,
     build,
@@ -31,6 +34,7 @@ from factpatch.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_PROBE_SECONDS = 2
 HANDLERS: dict[JobKind, Callable[[Attempt], None]] = {
     "register": register.run,
     "edit": edit.run,
@@ -55,24 +59,31 @@ def drain(worker: Worker) -> None:
 
 
 def _claim(worker: Worker) -> Claim | None:
-    lanes = worker.settings.lanes
     # Looking first keeps an idle worker off SQLite's write lock.
     with worker.store.read() as session:
-        if not claims.has_work(session, lanes):
+        if not claims.has_work(session, worker.taker):
             return None
     with worker.store.write() as session:
-        return claims.claim(session, worker.id, lanes, worker.lease)
+        return claims.claim(session, worker.taker, worker.lease)
 
 
 def run(attempt: Attempt) -> None:
     log.info("Job %s (%s) starts", attempt.claim.job, attempt.claim.kind)
+    worker, unreachable, out_of_memory = attempt.worker, False, False
     with attempt.watched():
         try:
             HANDLERS[attempt.claim.kind](attempt)
         except Exception as error:
             if is_device_fault(error):
-                attempt.worker.fault(error)
+                worker.fault(error)
             attempt.settle(_settlement(error))
+            unreachable, out_of_memory = isinstance(error, Unreachable), is_out_of_memory(error)
+    # Only now, since the error's traceback holds the work's tensors.
+    if out_of_memory:
+        worker.loaded.shed()
+    # Or one outage would use up the attempts of every queued job.
+    while unreachable and not worker.store.blobs.answers() and not worker.stopping.wait(_PROBE_SECONDS):
+        log.warning("Waiting for the artifacts to answer")
 
 
 def _settlement(error: Exception) -> Settlement:
@@ -83,6 +94,10 @@ def _settlement(error: Exception) -> Settlement:
             builds.wait_for_need(session, job, error.need, error.weights)
         elif isinstance(error, Unfinished):
             builds.wait_for_job(session, job, error.job)
+        elif isinstance(error, DoesNotFit):
+            workers.decline(session, job, error.details)
+        elif isinstance(error, Unreachable):
+            claims.lose(session, job, f"it failed with: {str(error).rstrip('.')}")
         elif is_device_fault(error):
             claims.lose(session, job, "the device faulted")
         elif _is_outage(error):
@@ -95,4 +110,4 @@ def _settlement(error: Exception) -> Settlement:
 
 def _is_outage(error: Exception) -> bool:
     dropped = isinstance(error, DBAPIError) and error.connection_invalidated
-    return dropped or isinstance(error, OperationalError)
+    return dropped or (isinstance(error, OperationalError) and not isinstance(trouble(error), DiskFull))

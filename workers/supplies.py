@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from factpatch.app.store import builds, claims, datasets, jobs, lineage, models
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow
 from factpatch.models.artifact import Artifact
+from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact
-from factpatch.models.specs.needs import Need
+from factpatch.models.specs.needs import Need, StatisticsNeed
 from factpatch.models.supplies import Revision
+from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt, Interrupted
 from factpatch.workers.worker import Worker
 
@@ -35,17 +37,23 @@ class Unfinished(Exception):
 class StoredSupplies:
     worker: Worker
     weights: Weights
+    lm: LanguageModel | None = None
+    _in_use: dict[str, Artifact] = field(default_factory=dict)
+    """Kept while the job runs. A large model's statistics alone may be past the cache's budget."""
 
     @property
     def name(self) -> str:
         return self.weights.ref
 
     def get(self, need: Need, reference: Revision | None = None) -> Artifact:
+        if self.lm and isinstance(need, StatisticsNeed):
+            solving = estimates.of_solving(self.lm.key_width, len(need.layers), 1)
+            self.worker.loaded.admit([*estimates.of_models([self.lm]), *solving])
         with self.worker.store.read() as session:
             stored = builds.find(session, need, self.weights)
         if stored is None:
             raise Missing(need, self.weights)
-        return self.worker.loaded.artifact(stored.blob)
+        return self._artifact(stored.blob)
 
     def trained(self, id: str) -> Artifact:
         with self.worker.store.read() as session:
@@ -61,7 +69,7 @@ class StoredSupplies:
             stored = builds.newest(session, ArtifactRow.job == id)
         if stored is None:
             raise Unfinished(id)
-        return self.worker.loaded.artifact(stored.blob)
+        return self._artifact(stored.blob)
 
     def text(self, dataset: str) -> str:
         with self.worker.store.read() as session:
@@ -70,6 +78,11 @@ class StoredSupplies:
     def facts(self, dataset: str) -> Sequence[Fact]:
         with self.worker.store.read() as session:
             return datasets.read_facts(session, self.worker.store.blobs, dataset)
+
+    def _artifact(self, digest: str) -> Artifact:
+        if digest not in self._in_use:
+            self._in_use[digest] = self.worker.loaded.artifact(digest)
+        return self._in_use[digest]
 
 
 @dataclass(frozen=True)
@@ -84,7 +97,7 @@ class StoredCheckpoints:
         worker, claim = self.attempt.worker, self.attempt.claim
         worker.store.blobs.save_checkpoint(claim.job, state.to_bytes())
         with worker.store.read() as session:
-            if claim.background and claims.has_foreground_work(session, worker.settings.lanes):
+            if claim.background and claims.has_foreground_work(session, worker.taker):
                 raise Interrupted
 
 
@@ -98,9 +111,10 @@ def opened(attempt: Attempt, *wanted: Weights) -> Iterator[list[Revision]]:
     """The revisions as the library takes them, without their facts: only editors may see the ledger."""
     worker = attempt.worker
     with worker.loaded.hold(wanted, attempt.progress) as held:
-        yield [
-            Revision(
-                lm, StoredSupplies(worker, weights), worker.loaded.patches(weights), number=weights.revision
-            )
-            for lm, weights in zip(held, wanted, strict=True)
+        revisions = [
+            Revision(lm, StoredSupplies(worker, each, lm), worker.loaded.patches(each), number=each.revision)
+            for lm, each in zip(held, wanted, strict=True)
         ]
+        patched = estimates.patched(revisions[0])
+        worker.loaded.admit([*estimates.of_models(held), *estimates.of_changes(held[0], patched, patched)])
+        yield revisions

@@ -1,7 +1,8 @@
-"""How a worker learns that there may be work: from RQ, or without Redis by polling."""
+"""How a worker learns that there may be work: from RQ, or without Redis from the database."""
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from redis import Redis, RedisError
@@ -10,11 +11,13 @@ from rq.exceptions import StopRequested
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
+from factpatch.app.store.changes import Changes
+from factpatch.app.store.wakeups import queue_name
 from factpatch.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.5
 _RECONNECT_SECONDS = 2
 # RQ blocks on its queues for 15 seconds less than this, and only then can it notice a shutdown.
 _WORKER_TTL = 16
@@ -23,11 +26,14 @@ _WORKER_TTL = 16
 def listen(worker: Worker, drain: Callable[[], None]) -> None:
     """Calls `drain` whenever there may be work, until the worker stops."""
     url = worker.settings.redis_url
-    while not worker.stopping.is_set():
-        drain()
-        if url:
-            _consume(url, worker, drain)
-        worker.stopping.wait(_RECONNECT_SECONDS if url else _POLL_SECONDS)
+    with closing(Changes(worker.store.engine)) as changes:
+        while not worker.stopping.is_set():
+            drain()
+            if url:
+                _consume(url, worker, drain)
+                worker.stopping.wait(_RECONNECT_SECONDS)
+            else:
+                changes.wait(_POLL_SECONDS)
 
 
 def _consume(url: str, worker: Worker, drain: Callable[[], None]) -> None:
@@ -45,9 +51,8 @@ class _Consumer(SimpleWorker):
 
     def __init__(self, redis: Redis, worker: Worker, drain: Callable[[], None]) -> None:
         self._stopping, self._drain = worker.stopping, drain
-        super().__init__(
-            worker.settings.lanes, connection=redis, serializer=JSONSerializer, worker_ttl=_WORKER_TTL
-        )
+        queues = [queue_name(lane, worker.taker.models) for lane in worker.taker.lanes]
+        super().__init__(queues, connection=redis, serializer=JSONSerializer, worker_ttl=_WORKER_TTL)
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         """The message is settled first: if this process dies in the work, the lease brings the job back."""

@@ -9,6 +9,7 @@ from pydantic_settings import SettingsError
 
 from factpatch.app.cli import (
     auditing,
+    backups,
     demo,
     editing,
     evaluating,
@@ -31,7 +32,15 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Any]] = {
-    "Run": [demo.demo, running.serve, running.worker, running.migrate, verify.verify],
+    "Run": [
+        demo.demo,
+        running.serve,
+        running.worker,
+        running.migrate,
+        verify.verify,
+        backups.backup,
+        backups.restore,
+    ],
     "Edit": [editing.ask, editing.edit, editing.commit, editing.revert, evaluating.evaluate],
     "History": [history.log, history.facts, history.diff, history.tag, history.rollback],
     "Investigate": [auditing.audit, auditing.scan],

@@ -1,6 +1,7 @@
 """The commands that run the service."""
 
 import os
+import socket
 from typing import Annotated
 
 import typer
@@ -33,17 +34,41 @@ def serve(
 
 def worker(
     lanes: Annotated[str | None, typer.Option(help="interactive, batch, or by default both.")] = None,
+    models: Annotated[str | None, typer.Option(help="Take only these models' work, with commas.")] = None,
     data_dir: DataDir = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
     dtype: Annotated[str | None, typer.Option(help="auto, float32, bfloat16 or float16.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only exit with 0 if one lives on this host.")
+    ] = False,
 ) -> None:
     """Run one worker. It exits when it cannot go on safely, so have something restart it."""
     from factpatch.app.store.migrate import open_store
     from factpatch.app.supervisor import WORKER_COMMAND
 
-    settings = Settings(**given(lanes=lanes, data_dir=data_dir, device=device, dtype=dtype))
-    open_store(settings).engine.dispose()
+    settings = Settings(
+        **given(lanes=lanes, worker_models=models, data_dir=data_dir, device=device, dtype=dtype)
+    )
+    if check:
+        raise typer.Exit(not _has_worker_here(settings))
+    store = open_store(settings)
+    store.blobs.probe()
+    store.engine.dispose()
     os.execve(WORKER_COMMAND[0], WORKER_COMMAND, os.environ | settings.environment())
+
+
+def _has_worker_here(settings: Settings) -> bool:
+    from sqlalchemy.exc import DBAPIError
+
+    from factpatch.app.store import workers
+    from factpatch.app.store.db import Store
+
+    try:
+        with Store(settings).read() as session:
+            return any(each.host == socket.gethostname() for each in workers.live(session))
+    except DBAPIError as error:
+        display.complain(f"Cannot read the database: {error.orig}")
+        return False
 
 
 def migrate(data_dir: DataDir = None) -> None:

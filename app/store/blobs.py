@@ -1,17 +1,22 @@
-"""Files: artifacts, named by their content's hash, and the checkpoints of running jobs."""
+"""Files: artifacts, named by their content's hash, restored base weights, and running jobs' checkpoints."""
 
 import hashlib
-import math
-import os
+import re
 import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import IO, Literal, Protocol
 
-from factpatch.app.errors import Problem
+from factpatch.app.errors import Problem, Unreachable
+from factpatch.app.settings import Settings
+from factpatch.app.store.folder import Folder, demand_room
+
+_ARTIFACT = re.compile("[0-9a-f]{2}/([0-9a-f]{64})")
+_CHECKPOINTS = "checkpoints/"
+_WHOLE = "whole"
+"""Written last, so that half of a base is never taken for all of it."""
+_CHUNK = 2**20
 
 
 class Damaged(Problem):
@@ -20,128 +25,181 @@ class Damaged(Problem):
         self.state = state
 
 
+class Shelf(Protocol):
+    """Where the files lie, by keys that are relative paths."""
+
+    def where(self, key: str) -> str: ...
+
+    def probe(self) -> None: ...
+
+    def write(self, key: str, content: bytes) -> None: ...
+
+    def copy_in(self, key: str, path: Path) -> None: ...
+
+    def move_in(self, key: str, path: Path) -> None: ...
+
+    def open(self, key: str) -> AbstractContextManager[IO[bytes]]:
+        """Raises `FileNotFoundError`."""
+
+    def renew(self, key: str) -> bool: ...
+
+    def listing(self, prefix: str = "") -> dict[str, float]:
+        """When each key was written."""
+
+    def delete(self, key: str) -> None: ...
+
+    def remove(self, key: str, written_before: float) -> None:
+        """Spares a file that was stored or renewed since, even while this runs."""
+
+    def tidy(self, written_before: float, kept: Collection[str] = ()) -> None: ...
+
+
 class Blobs:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._checkpoints = folder / "checkpoints"
-        self._scratch = folder / "scratch"
+    def __init__(self, settings: Settings) -> None:
+        self._local = Folder(settings.artifacts_folder)
+        """With a bucket, this holds only scratch files and copies of bases."""
+        self._shelf: Shelf = self._local
+        if settings.bucket_url:
+            from factpatch.app.store.bucket import Bucket
 
-    def put(self, content: bytes) -> str:
-        digest = hashlib.sha256(content).hexdigest()
-        _write(self.path(digest), content)
-        return digest
+            self._shelf = Bucket(settings.bucket_url)
+        self.remote = self._shelf is not self._local
 
-    def adopt(self, path: Path) -> str:
-        """Moves a file in from a scratch folder."""
-        digest = _digest(path)
-        _sync(path)
-        _move(path, self.path(digest))
-        return digest
+    def probe(self) -> None:
+        """Raises if the files are out of reach."""
+        self._shelf.probe()
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """A folder on the artifacts' own file system."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=self._scratch) as folder:
-            yield Path(folder)
-
-    def get(self, digest: str) -> bytes:
-        content = _read(self.path(digest))
-        if content is None or hashlib.sha256(content).hexdigest() != digest:
-            raise Damaged(digest, "missing" if content is None else "damaged")
-        return content
-
-    def check(self, digest: str) -> None:
+    def answers(self) -> bool:
         try:
-            if _digest(self.path(digest)) != digest:
-                raise Damaged(digest, "damaged")
-        except FileNotFoundError:
-            raise Damaged(digest, "missing") from None
-
-    def path(self, digest: str) -> Path:
-        return self._folder / digest[:2] / digest
-
-    def renew(self, digest: str) -> bool:
-        """Starts the file's grace period again, as storing it does. False if it is gone."""
-        try:
-            os.utime(self.path(digest))
-        except FileNotFoundError:
+            self.probe()
+        except Unreachable:
             return False
         return True
 
+    def put(self, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()
+        self._shelf.write(_key(digest), content)
+        return digest
+
+    def adopt(self, path: Path) -> str:
+        """Takes a file from a scratch folder."""
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        self._shelf.move_in(_key(digest), path)
+        return digest
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        return self._local.scratch()
+
+    def demand_room(self, size: int, what: str) -> None:
+        """For an artifact that is yet to be made. A bucket has no size."""
+        if not self.remote:
+            demand_room(self._local.root, size, what)
+
+    def get(self, digest: str) -> bytes:
+        with self._open(digest) as file:
+            content = file.read()
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise Damaged(digest, "damaged")
+        return content
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        """The last is held back until the hash is known, so a damaged file never arrives whole."""
+        total, held = hashlib.sha256(), b""
+        with self._open(digest) as file:
+            while chunk := file.read(_CHUNK):
+                if held:
+                    yield held
+                total.update(held := chunk)
+        if total.hexdigest() != digest:
+            raise Damaged(digest, "damaged")
+        yield held
+
+    def check(self, digest: str) -> None:
+        for _ in self.chunks(digest):
+            pass
+
+    def copy_from(self, source: "Blobs", digest: str) -> None:
+        """Unless it is here, and intact."""
+        with suppress(Damaged):
+            return self.check(digest)
+        with self.scratch() as folder:
+            with (folder / digest).open("wb") as file:
+                file.writelines(source.chunks(digest))
+            return self._shelf.move_in(_key(digest), folder / digest)
+
+    def path(self, digest: str) -> Path:
+        """Unless the artifacts are remote."""
+        return self._local.root / _key(digest)
+
+    def where(self, digest: str) -> str:
+        return self._shelf.where(_key(digest))
+
+    def renew(self, digest: str) -> bool:
+        """Starts the file's grace period again, as storing it does. False if it is gone."""
+        return self._shelf.renew(_key(digest))
+
     def written_between(self, first: float, last: float) -> set[str]:
-        files = self._folder.glob("[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 64)
-        return {path.name for path in files if first <= _written(path) < last}
+        keys = (key for key, written in self._shelf.listing().items() if first <= written < last)
+        return {found[1] for key in keys if (found := _ARTIFACT.fullmatch(key))}
 
     def remove(self, digest: str, written_before: float) -> None:
-        """It is set aside before its age is read, so a file that is stored again meanwhile stays."""
-        with suppress(FileNotFoundError), self.scratch() as folder:
-            aside = self.path(digest).rename(folder / digest)
-            if _written(aside) >= written_before:
-                _move(aside, self.path(digest))
+        self._shelf.remove(_key(digest), written_before)
 
-    def remove_debris(self, written_before: float) -> None:
-        """What killed processes left half written."""
-        for folder in self._scratch.glob("*"):
-            if _written(folder) < written_before:
-                shutil.rmtree(folder, ignore_errors=True)
-        for partial in self._folder.glob("*/." + "[0-9a-f]" * 32):
-            if _written(partial) < written_before:
-                partial.unlink(missing_ok=True)
+    def remove_debris(self, written_before: float, kept: Collection[str] = ()) -> None:
+        self._shelf.tidy(written_before, set(map(_key, kept)))
+        if self.remote:
+            self._local.tidy(written_before)
+
+    def keep_base(self, digest: str, files: Mapping[str, Path]) -> None:
+        for name, path in files.items():
+            self._shelf.copy_in(f"bases/{digest}/{name}", path)
+        self._shelf.write(f"bases/{digest}/{_WHOLE}", b"")
+
+    def base(self, digest: str) -> Path | None:
+        """The folder of a base checkpoint that came with a backup. A bucket's is fetched once."""
+        prefix = f"bases/{digest}/"
+        folder = self._local.root / prefix
+        if self.remote and not (folder / _WHOLE).exists():
+            keys = self._shelf.listing(prefix)
+            if prefix + _WHOLE in keys:
+                for key in sorted(keys, key=lambda key: key == prefix + _WHOLE):
+                    self._fetch(key)
+        return folder if (folder / _WHOLE).exists() else None
 
     def save_checkpoint(self, job: str, content: bytes) -> None:
-        _write(self._checkpoints / job, content)
+        self._shelf.write(_CHECKPOINTS + job, content)
 
     def load_checkpoint(self, job: str) -> bytes | None:
-        return _read(self._checkpoints / job)
+        try:
+            with self._shelf.open(_CHECKPOINTS + job) as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
 
     def checkpointed_jobs(self) -> set[str]:
-        return {path.name for path in self._checkpoints.glob("[!.]*")}
+        names = (key.removeprefix(_CHECKPOINTS) for key in self._shelf.listing(_CHECKPOINTS))
+        return {name for name in names if not name.startswith(".")}
 
     def drop_checkpoint(self, job: str) -> None:
-        (self._checkpoints / job).unlink(missing_ok=True)
+        self._shelf.delete(_CHECKPOINTS + job)
+
+    @contextmanager
+    def _open(self, digest: str) -> Iterator[IO[bytes]]:
+        try:
+            with self._shelf.open(_key(digest)) as file:
+                yield file
+        except FileNotFoundError:
+            raise Damaged(digest, "missing") from None
+
+    def _fetch(self, key: str) -> None:
+        if ".." in Path(key).parts:
+            return
+        with self._shelf.open(key) as stored, self.scratch() as folder:
+            with (folder / "file").open("wb") as file:
+                shutil.copyfileobj(stored, file, _CHUNK)
+            self._local.move_in(key, folder / "file")
 
 
-def _read(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _written(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except FileNotFoundError:
-        return math.inf
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and on disk before the database refers to it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        partial.write_bytes(content)
-        _sync(partial)
-        _move(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _move(source: Path, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _key(digest: str) -> str:
+    return f"{digest[:2]}/{digest}"

@@ -1,9 +1,9 @@
 """The queue: which job is next, a worker's lease on it, and the ways in which a lease ends early."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
+from functools import lru_cache
 from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Select, exists, func, literal, select, tuple_, update
@@ -13,7 +13,7 @@ from factpatch.app.errors import Problem
 from factpatch.app.schemas.common import Lane
 from factpatch.app.schemas.jobs import ACTIVE, JobKind
 from factpatch.app.store import jobs
-from factpatch.app.store.tables import JobRow, Json, now
+from factpatch.app.store.tables import DeclineRow, JobRow, Json, now
 from factpatch.models.specs.base import Spec
 
 MOST_ATTEMPTS = 3
@@ -26,6 +26,16 @@ _behind_another = exists().where(
 _queued = (JobRow.status == "queued") & JobRow.waiting_for.is_(None)
 _claimable = _queued & ~(JobRow.ordered & _behind_another)
 _turn = (JobRow.background, JobRow.seq)
+
+
+@dataclass(frozen=True)
+class Taker:
+    """A worker, by the work that it takes."""
+
+    id: str
+    lanes: tuple[Lane, ...]
+    models: tuple[str, ...] = ()
+    """Any, if it names none."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +53,20 @@ class Claim:
         return shape.model_validate({name: self.request[name] for name in shape.model_fields})
 
 
-@cache
-def _next(*lanes: Lane) -> Select[int]:
+@lru_cache
+def _next(taker: Taker) -> Select[int]:
     """Cached, because building the statement is most of what an idle worker does."""
-    return select(JobRow.seq).where(_claimable, JobRow.lane.in_(lanes)).order_by(*_turn).limit(1)
+    declined = exists().where(DeclineRow.job == JobRow.id, DeclineRow.worker == taker.id)
+    query = select(JobRow.seq).where(_claimable, JobRow.lane.in_(taker.lanes), ~declined)
+    return (query.where(JobRow.model.in_(taker.models)) if taker.models else query).order_by(*_turn).limit(1)
 
 
-def has_work(session: Session, lanes: Sequence[Lane]) -> bool:
-    return session.scalar(_next(*lanes)) is not None
+def has_work(session: Session, taker: Taker) -> bool:
+    return session.scalar(_next(taker)) is not None
 
 
-def has_foreground_work(session: Session, lanes: Sequence[Lane]) -> bool:
-    return session.scalar(_next(*lanes).where(~JobRow.background)) is not None
+def has_foreground_work(session: Session, taker: Taker) -> bool:
+    return session.scalar(_next(taker).where(~JobRow.background)) is not None
 
 
 def place(session: Session, job: JobRow) -> int:
@@ -65,6 +77,13 @@ def place(session: Session, job: JobRow) -> int:
     )
 
 
+def places(session: Session, seqs: Collection[int]) -> dict[int, int]:
+    """The same for many jobs at once. Those that are not in line are left out."""
+    number = func.row_number().over(partition_by=JobRow.lane, order_by=_turn).label("place")
+    ranked = select(JobRow.seq, number).where(_queued).subquery()
+    return dict(session.execute(select(ranked.c.seq, ranked.c.place).where(ranked.c.seq.in_(seqs))).all())
+
+
 def predecessor(session: Session, job: JobRow) -> str | None:
     """The job that must change the model before this one may."""
     earlier = (JobRow.model == job.model, JobRow.seq < job.seq, JobRow.ordered, jobs.is_active)
@@ -72,8 +91,8 @@ def predecessor(session: Session, job: JobRow) -> str | None:
     return session.scalar(query) if job.ordered else None
 
 
-def claim(session: Session, worker: str, lanes: Sequence[Lane], lease: timedelta) -> Claim | None:
-    chosen = _next(*lanes).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+def claim(session: Session, taker: Taker, lease: timedelta) -> Claim | None:
+    chosen = _next(taker).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
     job = session.scalar(
         update(JobRow)
         .where(JobRow.seq == chosen)
@@ -82,7 +101,7 @@ def claim(session: Session, worker: str, lanes: Sequence[Lane], lease: timedelta
     )
     if job is None:
         return None
-    job.worker, job.lease_until, job.started_at = worker, now() + lease, job.started_at or now()
+    job.worker, job.lease_until, job.started_at = taker.id, now() + lease, job.started_at or now()
     jobs.move(session, job, "running")
     return Claim(job.id, job.claims, job.kind, job.model, job.revision, job.background, jobs.request_of(job))
 

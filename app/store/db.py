@@ -9,13 +9,13 @@ from factpatch.app.schemas.common import Lane
 from factpatch.app.settings import Settings
 from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.engine import connect, lock_transitions
-from factpatch.app.store.wakeups import Wakeups
+from factpatch.app.store.wakeups import Wakeups, queues_of
 
 
 class Store:
     def __init__(self, settings: Settings) -> None:
         self.engine = connect(settings)
-        self.blobs = Blobs(settings.artifacts_folder)
+        self.blobs = Blobs(settings)
         self.wakeups = Wakeups(settings.redis_url) if settings.redis_url else None
         self._writer = self.engine.execution_options(writes=True)
 
@@ -39,8 +39,9 @@ class Store:
             session.info["author"] = author
             lock_transitions(session.connection())
             yield session
+            queues = queues_of(session, lanes_to_wake(session)) if self.wakeups else set()
         if self.wakeups:
-            self.wakeups.ring(lanes_to_wake(session))
+            self.wakeups.ring(queues)
 
 
 def author_of(session: Session) -> str | None:

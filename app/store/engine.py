@@ -5,13 +5,15 @@ from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, OperationalError
 
-from factpatch.app.errors import Invalid
+from factpatch.app.errors import DiskFull, Invalid, Problem, Unavailable
 from factpatch.app.settings import Settings
+from factpatch.app.store.changes import CHANNEL
 
 _FIRST_SAFE_WAL = (3, 51, 3)
 _BUSY_SECONDS = 60
+_DISK_FULL = "53100"
 _TRANSITION_LOCK = int.from_bytes(b"factpat")
 
 
@@ -23,7 +25,16 @@ def connect(settings: Settings) -> Engine:
 def lock_transitions(connection: Connection) -> None:
     """Holds until the transaction ends. On SQLite every writer already excludes the others."""
     if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(_TRANSITION_LOCK)))
+        connection.execute(select(func.pg_advisory_xact_lock(_TRANSITION_LOCK), func.pg_notify(CHANNEL, "")))
+
+
+def trouble(error: OperationalError) -> Problem:
+    full = getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+    if full or getattr(error.orig, "sqlstate", None) == _DISK_FULL:
+        return DiskFull(
+            "disk-full", "The database's disk is full. Free some space, and send the request again."
+        )
+    return Unavailable("no-database", "The database does not answer. Try again shortly.")
 
 
 def _url(settings: Settings) -> URL:

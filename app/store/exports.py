@@ -1,6 +1,7 @@
 """An export's way into the queue, and what it says about its revision."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from sqlalchemy.orm import Session
@@ -54,11 +55,12 @@ def commit(session: Session, job: JobRow, result: ExportResult) -> None:
     jobs.succeed(session, job, result)
 
 
-def file_of(session: Session, blobs: Blobs, id: str) -> tuple[Path, ExportResult]:
+def file_of(session: Session, blobs: Blobs, id: str) -> tuple[Path | Iterator[bytes], ExportResult]:
+    """The file, or its content if it lies in a bucket."""
     job = jobs.get(session, id, "export")
     if job.result is None:
         raise Conflict("export-not-ready", f"The export is {job.status}, so there is no file to download.")
     result = ExportResult.model_validate(job.result)
     if not blobs.renew(result.sha256):
         raise Gone("export-expired", "The export's file has been removed. Export the revision again.")
-    return blobs.path(result.sha256), result
+    return (blobs.chunks if blobs.remote else blobs.path)(result.sha256), result

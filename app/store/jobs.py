@@ -10,10 +10,10 @@ from sqlalchemy.orm import Session
 
 from factpatch.app.errors import Conflict, Invalid, NotFound
 from factpatch.app.schemas.common import ProblemDetails
-from factpatch.app.schemas.jobs import ACTIVE, JobKind, JobStatus, Step
+from factpatch.app.schemas.jobs import ACTIVE, JobKind, JobStatus, Step, abridged
 from factpatch.app.store import limits
 from factpatch.app.store.db import author_of, lanes_to_wake
-from factpatch.app.store.tables import EventRow, JobRow, Json, ResultFactRow, now
+from factpatch.app.store.tables import EventRow, JobCountRow, JobRow, Json, ResultFactRow, now
 
 is_active = JobRow.status.in_(ACTIVE)
 _BULKY = ("facts", "edited", "unedited", "subjects")
@@ -92,6 +92,7 @@ def report(session: Session, job: JobRow, step: Step) -> None:
 
 def succeed(session: Session, job: JobRow, result: BaseModel, facts: Sequence[BaseModel] = ()) -> None:
     job.result = result.model_dump(mode="json")
+    job.brief = abridged(job.result)
     if facts:
         rows = [
             {"job": job.id, "position": position, "report": fact.model_dump(mode="json")}
@@ -146,6 +147,10 @@ def _end(session: Session, job: JobRow, status: JobStatus) -> Sequence[JobRow]:
     job.finished_at = now()
     job.waiting_for = job.seconds_left = None
     move(session, job, status)
+    if counted := session.get(JobCountRow, (job.kind, status)):
+        counted.count += 1
+    else:
+        session.add(JobCountRow(kind=job.kind, status=status, count=1))
     return _waiters(session, job.id)
 
 

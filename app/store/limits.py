@@ -24,8 +24,14 @@ def check_request(value: JsonValue, path: str = "") -> None:
 
 def check_queue(session: Session, job: JobRow, most: int) -> None:
     """What is done at once, such as a rollback, is never refused."""
+    if job.status == "queued":
+        check_room(session, most, own=1)
+
+
+def check_room(session: Session, most: int, own: int = 0) -> None:
+    """Refuses one more job. `own` of those that are queued are the request's."""
     queued = select(func.count()).where(JobRow.status == "queued")
-    if job.status == "queued" and session.execute(queued).scalar_one() > most:
+    if session.execute(queued).scalar_one() - own >= most:
         raise Busy(
             "queue-full", f"{most:,} jobs are waiting, which is the limit. Try again when some have ended."
         )

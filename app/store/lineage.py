@@ -45,17 +45,28 @@ def weights(session: Session, name: str, version: int | str | None) -> Weights:
     """Those of the revision, or of the head. It reads a few rows, however long the history is."""
     model = models.get(session, name)
     revision = row(session, name, models.revision_number(model, version))
-    stored = None if revision.snapshot is None else session.get_one(SnapshotRow, (name, revision.snapshot))
+    stored, patches = start(session, revision)
     return Weights(
         model=name,
         revision=revision.number,
         source=model.source,
         checkpoint=CheckpointInfo.model_validate(model.checkpoint),
         snapshot=(stored.sums, stored.sites) if stored else None,
-        patches=revision.tail,
+        patches=patches,
         origin=revision.origin,
         digest=row(session, name, revision.origin).digest,
     )
+
+
+def start(session: Session, revision: RevisionRow) -> tuple[SnapshotRow | None, list[str]]:
+    """The snapshot that it loads from, and the patches after it. Past a thinned one lies an earlier."""
+    patches = revision.tail
+    while revision.snapshot is not None:
+        if stored := session.get(SnapshotRow, (revision.model, revision.snapshot)):
+            return stored, patches
+        revision = row(session, revision.model, revision.snapshot)
+        patches = [*revision.tail, *patches]
+    return None, patches
 
 
 def lay_on(session: Session, revision: RevisionRow, below: RevisionRow) -> None:

@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session
 from factpatch.app.schemas.common import LANES
 from factpatch.app.store import workers
 from factpatch.app.store.db import Store
-from factpatch.app.store.tables import JobRow, ModelRow, RevisionRow, now
+from factpatch.app.store.jobs import is_active
+from factpatch.app.store.tables import JobCountRow, JobRow, ModelRow, RevisionRow, now
 
 
 class StoreCollector(Collector):
@@ -29,7 +30,9 @@ def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
 def _of_jobs(session: Session) -> Iterator[GaugeMetricFamily]:
     jobs = _gauge("jobs", "Stored jobs", "kind", "status")
     groups = (JobRow.kind, JobRow.status)
-    for kind, status, count in session.execute(select(*groups, func.count()).group_by(*groups)):
+    active = select(*groups, func.count()).where(is_active).group_by(*groups)
+    ended = select(JobCountRow.kind, JobCountRow.status, JobCountRow.count)
+    for kind, status, count in session.execute(active.union_all(ended)):
         jobs.add_metric([kind, status], count)
     waiting = _gauge("oldest_queued_seconds", "The age of the lane's oldest queued job", "lane")
     alive = _gauge("workers", "Live workers", "lane")

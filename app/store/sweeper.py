@@ -5,7 +5,8 @@ from datetime import timedelta
 from sqlalchemy import delete, exists, select
 
 from factpatch.app.schemas.common import LANES
-from factpatch.app.store import claims, jobs
+from factpatch.app.store import claims, workers
+from factpatch.app.store.claims import Taker
 from factpatch.app.store.db import Store, lanes_to_wake
 from factpatch.app.store.tables import EventRow, JobRow, WorkerRow, now
 
@@ -13,15 +14,12 @@ _PRUNED_AT_ONCE = 5000
 
 
 def sweep(store: Store) -> None:
-    checkpointed = store.blobs.checkpointed_jobs()
     with store.transition() as session:
         for job in claims.running(session, JobRow.lease_until < now()):
             claims.lose(session, job, "its worker stopped answering")
         session.execute(delete(WorkerRow).where(WorkerRow.lease_until < now()))
-        lanes_to_wake(session).update(lane for lane in LANES if claims.has_work(session, [lane]))
-        ended = session.scalars(select(JobRow.id).where(JobRow.id.in_(checkpointed), ~jobs.is_active)).all()
-    for id in ended:
-        store.blobs.drop_checkpoint(id)
+        workers.settle_declines(session)
+        lanes_to_wake(session).update(lane for lane in LANES if claims.has_work(session, Taker("", (lane,))))
 
 
 def prune_events(store: Store, days: float) -> None:

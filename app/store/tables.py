@@ -72,7 +72,16 @@ class ModelRow(Row):
 
 class JobRow(Row):
     __tablename__ = "jobs"
-    __table_args__ = (Index(None, "status", "lane"), Index(None, "model", "kind"), Index(None, "kind", "seq"))
+    __table_args__ = (
+        Index(None, "status", "lane"),
+        # One for each filter of the lists, which page by `seq`.
+        Index(None, "model", "seq"),
+        Index(None, "kind", "seq"),
+        Index(None, "status", "seq"),
+        Index(None, "model", "kind", "seq"),
+        Index(None, "model", "status", "seq"),
+        Index(None, "kind", "status", "seq"),
+    )
 
     seq: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
@@ -82,8 +91,6 @@ class JobRow(Row):
     revision: Mapped[int | None]
     """The revision to work on. For an edit, the head that it expects, if any."""
     request: Mapped[Json]
-    bulk: Mapped[Json | None] = mapped_column(deferred=True)
-    """The request's long lists."""
     author: Mapped[str | None]
     file: Mapped[str | None]
     """A preview's patch, an export or an upload. Once the job has ended, only the grace period keeps it."""
@@ -111,11 +118,37 @@ class JobRow(Row):
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     events: Mapped[int] = mapped_column(default=0)
     progress: Mapped[Json | None]
-    result: Mapped[Json | None]
     error: Mapped[Json | None]
     created_at: Mapped[Created]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+
+    # The long values come last, since SQLite walks through one to reach the columns behind it.
+    brief: Mapped[Json | None] = mapped_column(deferred=True)
+    """The result as lists show it, where that is not all of it."""
+    result: Mapped[Json | None]
+    bulk: Mapped[Json | None] = mapped_column(deferred=True)
+    """The request's long lists."""
+
+
+class JobCountRow(Row):
+    """How many jobs have ended, so that the metrics need not count them."""
+
+    __tablename__ = "job_counts"
+
+    kind: Mapped[JobKind] = mapped_column(primary_key=True)
+    status: Mapped[JobStatus] = mapped_column(primary_key=True)
+    count: Mapped[int]
+
+
+class DeclineRow(Row):
+    """A worker that has no room for a job, and so leaves it to the others."""
+
+    __tablename__ = "declines"
+
+    job: Mapped[JobId] = mapped_column(primary_key=True)
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    error: Mapped[Json]
 
 
 class EventRow(Row):
@@ -254,6 +287,8 @@ class WorkerRow(Row):
     host: Mapped[str]
     pid: Mapped[int]
     lanes: Mapped[list[Any]]
+    takes: Mapped[list[Any] | None]
+    """The models whose work it takes, unless it takes any."""
     models: Mapped[list[Any]]
     address: Mapped[str | None]
     token: Mapped[str]

@@ -24,20 +24,26 @@ class Verification:
 def verify(store: Store) -> Verification:
     # In a transition, so that an edit cannot move a head between two reads.
     with store.transition() as session:
-        faults, count = list[str](), 0
-        for model in session.scalars(select(ModelRow).where(ModelRow.head.is_not(None))).all():
-            query = select(RevisionRow).where(RevisionRow.model == model.name)
-            history = session.scalars(query.order_by(RevisionRow.number)).all()
-            faults += _chain_faults(model, history)
-            count += len(history)
+        count, faults = check_chains(session)
         digests, uses = garbage.referenced(session), _uses(session)
     for digest in sorted(digests):
         try:
             store.blobs.check(digest)
         except Damaged as damage:
             use = f" It is {' and '.join(uses[digest])}." if digest in uses else ""
-            faults.append(f"{store.blobs.path(digest)} is {damage.state}.{use}")
+            faults.append(f"{store.blobs.where(digest)} is {damage.state}.{use}")
     return Verification(count, len(digests), faults)
+
+
+def check_chains(session: Session) -> tuple[int, list[str]]:
+    """The number of revisions, and their faults."""
+    faults, count = list[str](), 0
+    for model in session.scalars(select(ModelRow).where(ModelRow.head.is_not(None))).all():
+        query = select(RevisionRow).where(RevisionRow.model == model.name)
+        history = session.scalars(query.order_by(RevisionRow.number)).all()
+        faults += _chain_faults(model, history)
+        count += len(history)
+    return count, faults
 
 
 def _chain_faults(model: ModelRow, history: Sequence[RevisionRow]) -> Iterator[str]:

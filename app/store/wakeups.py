@@ -1,15 +1,18 @@
-"""An RQ queue for each lane. Its messages only say that there may be work: the database says which."""
+"""RQ queues, whose messages only say that a lane may have work: the database says which."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 from rq import Queue
 from rq.serializers import JSONSerializer
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from factpatch.app.schemas.common import Lane
+from factpatch.app.store.tables import WorkerRow
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,18 @@ def wake_up() -> None:
     """The function that a message names. Receiving it is all that matters."""
 
 
+def queue_name(lane: Lane, models: Iterable[str] = ()) -> str:
+    """Workers that take other models have other queues, so none uses up a message that it cannot act on."""
+    return ":".join([lane, *sorted(models)])
+
+
+def queues_of(session: Session, lanes: Collection[Lane]) -> set[str]:
+    query = select(WorkerRow.lanes, WorkerRow.takes).where(WorkerRow.takes.is_not(None))
+    choosy = session.execute(query).all() if lanes else []
+    own = {queue_name(lane, takes or ()) for served, takes in choosy for lane in served if lane in lanes}
+    return own.union(lanes)
+
+
 class Wakeups:
     def __init__(self, url: str) -> None:
         self.url = url
@@ -32,11 +47,11 @@ class Wakeups:
             retry=Retry(NoBackoff(), 1),
         )
 
-    def ring(self, lanes: Iterable[Lane]) -> None:
+    def ring(self, queues: Iterable[str]) -> None:
         """Never fails: the job is stored already, and the sweeper rings again."""
         try:
-            for lane in lanes:
-                queue = Queue(lane, connection=self._redis, serializer=JSONSerializer)
+            for name in queues:
+                queue = Queue(name, connection=self._redis, serializer=JSONSerializer)
                 if queue.count < _MOST_PENDING:
                     queue.enqueue(wake_up, job_timeout=-1, result_ttl=0)
         except RedisError as error:

@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("host", sa.String(), nullable=False),
         sa.Column("pid", sa.Integer(), nullable=False),
         sa.Column("lanes", sa.JSON(), nullable=False),
+        sa.Column("takes", sa.JSON(), nullable=True),
         sa.Column("models", sa.JSON(), nullable=False),
         sa.Column("address", sa.String(), nullable=True),
         sa.Column("token", sa.String(), nullable=False),
@@ -57,7 +58,6 @@ def upgrade() -> None:
         sa.Column("model", sa.String(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=True),
         sa.Column("request", sa.JSON(), nullable=False),
-        sa.Column("bulk", sa.JSON(), nullable=True),
         sa.Column("author", sa.String(), nullable=True),
         sa.Column("file", sa.String(), nullable=True),
         sa.Column("idempotency_key", sa.String(), nullable=True),
@@ -77,11 +77,13 @@ def upgrade() -> None:
         sa.Column("cancel_requested", sa.Boolean(), nullable=False),
         sa.Column("events", sa.Integer(), nullable=False),
         sa.Column("progress", sa.JSON(), nullable=True),
-        sa.Column("result", sa.JSON(), nullable=True),
         sa.Column("error", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("brief", sa.JSON(), nullable=True),
+        sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("bulk", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["model"], ["models.name"], name="fk_jobs_model"),
         sa.ForeignKeyConstraint(["waiting_for"], ["jobs.id"], name="fk_jobs_waiting_for"),
         sa.PrimaryKeyConstraint("seq", name="pk_jobs"),
@@ -89,10 +91,29 @@ def upgrade() -> None:
         sa.UniqueConstraint("idempotency_key", name="uq_jobs_idempotency_key"),
     )
     op.create_index("ix_jobs_kind_seq", "jobs", ["kind", "seq"])
-    op.create_index("ix_jobs_model_kind", "jobs", ["model", "kind"])
+    op.create_index("ix_jobs_kind_status_seq", "jobs", ["kind", "status", "seq"])
+    op.create_index("ix_jobs_model_seq", "jobs", ["model", "seq"])
+    op.create_index("ix_jobs_model_kind_seq", "jobs", ["model", "kind", "seq"])
+    op.create_index("ix_jobs_model_status_seq", "jobs", ["model", "status", "seq"])
+    op.create_index("ix_jobs_status_seq", "jobs", ["status", "seq"])
     op.create_index("ix_jobs_slot", "jobs", ["slot"])
     op.create_index("ix_jobs_status_lane", "jobs", ["status", "lane"])
     op.create_index("ix_jobs_waiting_for", "jobs", ["waiting_for"])
+    op.create_table(
+        "job_counts",
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "status", name="pk_job_counts"),
+    )
+    op.create_table(
+        "declines",
+        sa.Column("job", sa.String(), nullable=False),
+        sa.Column("worker", sa.String(), nullable=False),
+        sa.Column("error", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name="fk_declines_job"),
+        sa.PrimaryKeyConstraint("job", "worker", name="pk_declines"),
+    )
     op.create_table(
         "artifacts",
         sa.Column("seq", sa.Integer(), nullable=False),

@@ -1,14 +1,16 @@
 """Checkpoints from the hub or a folder, pinned by digests. No code or pickle in them is ever run."""
 
+import errno
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import torch
 import transformers
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -17,50 +19,75 @@ from safetensors import safe_open
 from factpatch.models.lm.architectures import architecture_of
 from factpatch.models.lm.devices import choose_device, choose_dtype
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.specs import pinning
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.checkpoints import CheckpointInfo, Digests
+from factpatch.models.specs.pinning import read_json, reading, weight_files
 
-_CONFIG_FILES = ["config.json", "generation_config.json"]
-_TOKENIZER_FILES = [
-    "added_tokens.json",
-    "merges.txt",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "vocab.json",
-]
-_INDEX = "model.safetensors.index.json"
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+_DOWNLOADED = [
+    *pinning.CONFIG_FILES,
+    *pinning.TOKENIZER_FILES,
+    pinning.TEMPLATE,
+    pinning.INDEX,
+    "model*.safetensors",
+]
+# With these, transformers would read other files than those that are pinned, wherever they lie.
+_REDIRECTS = {
+    "config.json": ["transformers_weights", "configuration_files"],
+    "tokenizer_config.json": [
+        "fast_tokenizer_files",
+        "gguf_file",
+        "init_inputs",
+        "vocab",
+        "vocab_file",
+        "merges",
+        "merges_file",
+    ],
+}
 
 
-def download(repo: str, commit: str | None = None) -> Path:
-    """The folder of a hub model. Its config comes first, so that an unsupported one costs no weights."""
-    patterns = [*_CONFIG_FILES, *_TOKENIZER_FILES, "chat_template.jinja", "model*.safetensors", _INDEX]
+def download(
+    repo: str, commit: str | None = None, demand_room: Callable[[Path, int], None] | None = None
+) -> Path:
+    """The folder of a hub model. Its config comes first, so that an unsupported one costs no weights.
+
+    `demand_room` is told where the files will go and how many bytes they have, and may raise.
+    """
     disable_progress_bars()
     try:
-        config = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=commit))
-        architecture_of(_read_json(config))
-        return Path(
-            huggingface_hub.snapshot_download(repo, revision=config.parent.name, allow_patterns=patterns)
-        )
+        folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=commit)).parent
+        architecture_of(read_json(folder / "config.json"))
+        wanted: dict[str, Any] = {"revision": folder.name, "allow_patterns": _DOWNLOADED}
+        if demand_room and not _has_weights(folder):
+            files = huggingface_hub.snapshot_download(repo, dry_run=True, **wanted)
+            demand_room(folder, sum(file.file_size or 0 for file in files if file.will_download))
+        return Path(huggingface_hub.snapshot_download(repo, dry_run=False, **wanted))
     except (OSError, HFValidationError) as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise
         cause = str(error).strip().splitlines()[0]
         message = f"{repo!r} is no folder here, and the hub did not give it: {cause}"
         raise Refusal("no-such-model", message, field="source") from error
 
 
+def count_parameters(folder: Path) -> int:
+    """As loaded, from the config alone. The files may hold more: masks, and a tied head twice."""
+    _screen(folder)
+    with reading(folder), torch.device("meta"):
+        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, trust_remote_code=False, attn_implementation="eager"
+        )
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
 def inspect(folder: Path) -> CheckpointInfo:
     """Check that the checkpoint can be edited, and describe it, without loading its weights."""
-    declared = _read_json(folder / "config.json")
-    architecture_of(declared)
-    if declared.get("transformers_weights"):
-        raise Refusal(
-            "bad-checkpoint", "config.json redirects to other weights. Remove transformers_weights."
-        )
-    files = _weight_files(folder)
+    _screen(folder)
+    files = weight_files(folder)
     parameters, dtypes = 0, dict[str, int]()
-    with _reading(folder):
+    with reading(folder):
         for path in files:
             with safe_open(path, "pt") as tensors:
                 for piece in map(tensors.get_slice, tensors.keys()):
@@ -75,9 +102,7 @@ def inspect(folder: Path) -> CheckpointInfo:
         raise Refusal("quantised-checkpoint", message, field="source")
     template = _tokenizer(folder).chat_template
     digests = Digests(
-        weights=_digest([*files, folder / _INDEX]),
-        config=_digest(folder / name for name in _CONFIG_FILES),
-        tokenizer=_digest(folder / name for name in _TOKENIZER_FILES),
+        **pinning.file_digests(folder),
         chat_template=hashlib.sha256(json.dumps(template).encode()).hexdigest() if template else None,
     )
     return CheckpointInfo(
@@ -103,11 +128,11 @@ def load(
                 f"The checkpoint's {' and '.join(changed)} changed since it was registered. "
                 "Restore its files, or register it under a new name.",
             )
-    architecture_of(_read_json(folder / "config.json"))
+    _screen(folder)
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     transformers.logging.disable_progress_bar()
-    with _reading(folder):
+    with reading(folder):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=precision,
@@ -130,43 +155,46 @@ def _tokenizer(folder: Path) -> Any:
     if not any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")):
         message = f"{folder.name} has no tokenizer. Save the model's tokenizer beside its weights."
         raise Refusal("bad-checkpoint", message, field="source")
-    with _reading(folder):
+    with reading(folder):
         return transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL)
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    names = {"model.safetensors"}
-    if not (folder / "model.safetensors").is_file() and (folder / _INDEX).is_file():
-        with _reading(folder):
-            names = set(_read_json(folder / _INDEX)["weight_map"].values())
-    for name in names:
-        if Path(name).name != name or not name.endswith(".safetensors") or not (folder / name).is_file():
+def _has_weights(folder: Path) -> bool:
+    with suppress(Refusal):
+        return bool(weight_files(folder))
+    return False
+
+
+def _screen(folder: Path) -> None:
+    """Refuses a checkpoint that names code or other files, before transformers sees it."""
+    config = read_json(folder / "config.json")
+    architecture_of(config)
+    if (folder / "adapter_config.json").exists():
+        message = f"{folder.name} holds an adapter. Merge it into its base, or remove adapter_config.json."
+        raise Refusal("bad-checkpoint", message, field="source")
+    for name, keys in _REDIRECTS.items():
+        declared = read_json(folder / name) if (folder / name).is_file() else {}
+        if redirects := [key for key in keys if declared.get(key)]:
+            message = f"{name} redirects to other files. Remove {redirects[0]}."
+            raise Refusal("bad-checkpoint", message, field="source")
+        if custom := [each for each in _named_code(declared) if not _is_built_in(each, config["model_type"])]:
             raise Refusal(
-                "bad-checkpoint",
-                f"{folder.name} has no {name}. Only safetensors are read, since a pickle can run code.",
+                "custom-code",
+                f"{name} asks for the checkpoint's own code ({custom[0]}), which is never run. "
+                f"If the model is a plain {config['model_type']}, remove auto_map.",
                 field="source",
             )
-    return [folder / name for name in sorted(names)]
 
 
-def _digest(paths: Iterable[Path]) -> str:
-    total = hashlib.sha256()
-    for path in filter(Path.is_file, paths):
-        with path.open("rb") as file:
-            total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
+def _named_code(declared: dict[str, Any]) -> list[str]:
+    named = declared.get("auto_map") or []
+    entries = named.values() if isinstance(named, dict) else [named]
+    return [
+        str(each) for entry in entries for each in (entry if isinstance(entry, list) else [entry]) if each
+    ]
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    with _reading(path):
-        return dict(json.loads(path.read_bytes()))
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # The readers raise many types, and tokenizers a bare Exception.
-        raise Refusal("bad-checkpoint", f"{path.name} cannot be read: {error}", field="source") from error
+def _is_built_in(reference: str, model_type: str) -> bool:
+    """Phi-3's checkpoints still name the code that has since moved into transformers. That is used."""
+    module, _, name = reference.rpartition("--")[2].partition(".")
+    return model_type == "phi3" and module.endswith("_phi3") and hasattr(transformers, name)

@@ -68,6 +68,11 @@ class Weights:
         """The sum of the patches that are held, without the draft. Do not write to these tensors."""
         return dict(self._sums)
 
+    def bytes_on(self, device: torch.device) -> int:
+        """What the pristine copies and the sums take there."""
+        kept = [*self._pristine.values(), *self._sums.values()]
+        return sum(tensor.nbytes for tensor in kept if tensor.device == device)
+
     def _add(self, name: str, patch: Patch) -> Tensor:
         if name not in self._parameters:
             raise Refusal("wrong-model", f"The patch changes {name}, which this model does not have.")

@@ -5,16 +5,18 @@ import pytest
 
 from factpatch.app.settings import PREFIX, Settings
 from tests.service import servers
+from tests.service.s3 import confine, dead_end
 from tests.service.site import open_site
 from tests.tiny import save_tiny
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_outside_settings():
-    """A developer's own variables must not point a test at a real database."""
-    with pytest.MonkeyPatch.context() as patch:
+    """A developer's own variables must not point a test at a real database or bucket."""
+    with pytest.MonkeyPatch.context() as patch, dead_end() as nowhere:
         for name in [*Settings.model_fields, "url"]:
             patch.delenv(PREFIX + name.upper(), raising=False)
+        confine(patch, nowhere)
         yield
 
 

@@ -57,12 +57,12 @@ def gateway(arguments, environment):
         yield child, re.search(r"http://\S+", child.stdout.readline())[0]
 
 
-def _program(name):
+def program(name, package="Debian: postgresql and redis-server"):
     debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
     if found := shutil.which(name) or (debian and debian[-1]):
         return str(found)
     give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
-    return give_up(f"{name} is not installed (Debian: postgresql and redis-server)")
+    return give_up(f"{name} is not installed ({package})")
 
 
 def _wait_for(child, connect, refusal):
@@ -78,8 +78,31 @@ def _wait_for(child, connect, refusal):
 
 
 class Postgres:
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, folder, options):
+        self.port = free_port()
+        self._options = {"cwd": folder, "stdout": subprocess.DEVNULL, **options}
+        flags = ["--username=factpatch", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        subprocess.run([program("initdb"), *flags, "data"], check=True, **self._options)
+
+    def start(self):
+        listening = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        command = [
+            program("postgres"),
+            "-D",
+            "data",
+            *listening,
+            "-c",
+            "fsync=off",
+            "-c",
+            "timezone=Asia/Tokyo",
+        ]
+        self._child = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._options)
+        _wait_for(self._child, lambda: self.execute("SELECT 1"), psycopg.OperationalError)
+
+    def stop(self, crash=False):
+        """SIGTERM would wait for every client to leave. After a crash, the next start replays the log."""
+        self._child.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+        self._child.wait()
 
     def url(self, database="postgres"):
         return f"postgresql://factpatch@127.0.0.1:{self.port}/{database}"
@@ -96,29 +119,22 @@ class Postgres:
 
 @contextmanager
 def postgres_server():
-    initdb, postgres = _program("initdb"), _program("postgres")
     # PostgreSQL refuses to run as root.
     owner = {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as folder:
         if owner:
             shutil.chown(folder, **owner)
-        quiet = {"cwd": folder, "stdout": subprocess.DEVNULL, **owner}
-        flags = ["--username=factpatch", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        subprocess.run([initdb, *flags, "data"], check=True, **quiet)
-        server = Postgres(free_port())
-        listening = ["-h", "127.0.0.1", "-p", str(server.port), "-k", ""]
-        command = [postgres, "-D", "data", *listening, "-c", "fsync=off", "-c", "timezone=Asia/Tokyo"]
-        with process(command, stderr=subprocess.DEVNULL, **quiet) as child:
-            _wait_for(child, lambda: server.execute("SELECT 1"), psycopg.OperationalError)
+        server = Postgres(folder, owner)
+        try:
+            server.start()
             yield server
-            # SIGTERM would wait for every client to leave.
-            child.send_signal(signal.SIGINT)
-            child.wait()
+        finally:
+            server.stop()
 
 
 @contextmanager
 def redis_server(port):
-    command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     url = f"redis://127.0.0.1:{port}/0"
     with process(command, stdout=subprocess.DEVNULL) as child:
         _wait_for(child, redis.Redis.from_url(url).ping, redis.ConnectionError)

@@ -66,7 +66,7 @@ class Site:
     def claim(self, seconds=600):
         """Takes the next job as a worker would, and then does nothing with it."""
         with self.store.write() as session:
-            return claims.claim(session, "idle", LANES, timedelta(seconds=seconds))
+            return claims.claim(session, claims.Taker("idle", tuple(LANES)), timedelta(seconds=seconds))
 
     def step(self):
         """Lets the worker make one attempt at the next job."""

@@ -1,7 +1,6 @@
 import pytest
 
-from factpatch.app.store import claims
-from factpatch.app.store.sweeper import sweep
+from factpatch.app.store import claims, garbage
 from factpatch.models.editors.learned import training
 from factpatch.workers.supplies import StoredCheckpoints
 from tests.service.api import UNGATED, fact, ok, refused, result_of
@@ -128,7 +127,7 @@ def test_training_resumes_after_a_crash_and_its_checkpoint_is_then_removed(site,
     job = site.finish(job)
     assert (result_of(job)["summary"]["steps"], job["attempts"], saves) == (STEPS, 2, [1, 2, 2, 3, 4])
     assert job["id"] in site.store.blobs.checkpointed_jobs()
-    sweep(site.store)
+    garbage.collect(site.store, grace_hours=1)
     assert site.store.blobs.checkpointed_jobs() == set()
 
 

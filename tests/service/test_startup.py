@@ -28,7 +28,7 @@ def run(folder, *arguments, **variables):
         (["serve", "--model", "gpt2"], {}, "NAME=SOURCE"),
         (["worker"], {"dtype": "int8"}, "bfloat16"),
         (["migrate"], {"database_url": "mysql://x"}, "postgresql://"),
-        (["migrate"], {"artifacts_url": "s3://bucket"}, "only a folder"),
+        (["migrate"], {"artifacts_url": "gs://bucket"}, "s3://BUCKET"),
     ],
 )
 def test_a_bad_setting_is_refused_with_the_remedy(tmp_path, arguments, variables, cause):

@@ -36,7 +36,7 @@ def test_one_artifact_written_by_many_at_once_is_whole(site):
 
 
 def test_memory_goes_to_the_most_recently_used():
-    cache = Lru(gigabytes=1)
+    cache = Lru(2**30)
     for key in "ab":
         cache.put(key, key.upper(), 2**29)
     cache.get("a")

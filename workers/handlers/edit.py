@@ -1,9 +1,12 @@
+from contextlib import suppress
+
 from factpatch.app.store import edits, revisions
 from factpatch.models.editing import edit
 from factpatch.models.specs.edits import EditSpec
+from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.history import editable
-from factpatch.workers.supplies import opened, weights_of
+from factpatch.workers.supplies import Missing, opened, weights_of
 
 
 def run(attempt: Attempt) -> None:
@@ -11,8 +14,13 @@ def run(attempt: Attempt) -> None:
     parent = weights_of(attempt, claim.model, None)
     if claim.revision is not None and claim.revision != parent.revision:
         raise revisions.head_moved(claim.model, claim.revision)
+    spec = claim.spec(EditSpec)
     with opened(attempt, parent) as [revision]:
-        report, patch = edit(editable(worker, revision, parent), claim.spec(EditSpec), attempt.progress)
+        # With no calibration the layers are unknown. The edit asks for it itself, once its facts are checked.
+        with suppress(Missing):
+            for peak in estimates.of_edit(revision, spec):
+                worker.loaded.admit([*estimates.of_models([revision.lm]), *peak])
+        report, patch = edit(editable(worker, revision, parent), spec, attempt.progress)
     stored = None if patch is None else worker.store.blobs.put(patch.to_bytes())
     with attempt.committing() as (session, job):
         edits.commit(session, job, parent.revision, report, stored)

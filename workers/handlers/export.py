@@ -4,6 +4,7 @@ from zipfile import ZipFile
 
 from factpatch.app.schemas.exports import ExportRequest, ExportResult
 from factpatch.app.store import exports, lineage
+from factpatch.app.store.folder import demand_room
 from factpatch.app.store.lineage import Weights
 from factpatch.models.export.adapter import warnings_for, write_adapter
 from factpatch.models.export.card import model_card
@@ -14,7 +15,11 @@ from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST
 from factpatch.models.supplies import Progress
 from factpatch.models.versions import versions
 from factpatch.workers.attempt import Attempt
+from factpatch.workers.estimates import of_models
 from factpatch.workers.supplies import opened, weights_of
+
+# transformers fills shards up to 50 GB, but for their last tensor.
+_FULL_SHARD = 45 * 10**9
 
 
 def run(attempt: Attempt) -> None:
@@ -27,6 +32,9 @@ def run(attempt: Attempt) -> None:
         attempt.progress("writing", 0, 1)
         if format == "checkpoint":
             with opened(attempt, weights) as [revision]:
+                [weighed] = of_models([revision.lm])
+                # Each shard is on disk twice while it is packed.
+                demand_room(folder, weighed.size + min(weighed.size, _FULL_SHARD), "Exporting the checkpoint")
                 write_checkpoint(revision, folder)
         elif format == "lora":
             patch = _one_patch(attempt, weights)
@@ -38,12 +46,13 @@ def run(attempt: Attempt) -> None:
             manifest = manifest.model_copy(update={"patch": hashlib.sha256(content).hexdigest()})
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
         (folder / "README.md").write_text(model_card(manifest, format), encoding="utf-8")
-        digest = store.blobs.adopt(_pack(folder, outbox / "export.zip", attempt.progress))
+        packed = _pack(folder, outbox / "export.zip", attempt.progress)
+        size, digest = packed.stat().st_size, store.blobs.adopt(packed)
     result = ExportResult(
         format=format,
         revision=weights.revision,
         filename=f"{weights.model}-{weights.revision}-{format}.zip",
-        size=store.blobs.path(digest).stat().st_size,
+        size=size,
         sha256=digest,
         rank=rank,
         warnings=warnings_for(rank),

@@ -1,5 +1,4 @@
 from factpatch.app import sources
-from factpatch.app.errors import Invalid
 from factpatch.app.store import models
 from factpatch.models.lm import loading
 from factpatch.workers.attempt import Attempt
@@ -10,8 +9,6 @@ def run(attempt: Attempt) -> None:
     # A worker may see other files than the gateway did, so the roots are checked here too.
     source = sources.resolve(attempt.claim.request["source"], attempt.worker.settings.roots)
     folder = fetch(source, None, attempt.progress)
-    if not folder.is_dir():
-        raise Invalid("no-such-folder", f"There is no folder {source}.", field="source", value=source)
     if sources.is_folder(source):
         sources.check_links(folder, attempt.worker.settings.roots)
     attempt.progress("inspecting", 0, 1)
