@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run demo test lint lock
+.PHONY: run demo test lint bench lock
 
 run: $(INSTALLED)
 	$(BIN)/factpatch serve --model gpt2=openai-community/gpt2
@@ -19,6 +19,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# DATA=FOLDER takes the public benchmark records in place of the probe set's facts.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python -m benchmarks.overhead --model openai-community/gpt2 --only embedded --jobs 12
+	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data "$(DATA)")
 
 # Resolves pyproject.toml afresh. The build tag and CUDA's packages depend on the machine, so they stay out.
 lock:

@@ -18,11 +18,13 @@ RESULTS = Path(__file__).parent / "results"
 Row = Mapping[str, Any]
 
 
-def parser(description: str | None, model: str = "openai-community/gpt2") -> argparse.ArgumentParser:
+def parser(
+    description: str | None, model: str = "openai-community/gpt2", *, needs_data: bool = True
+) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    made.add_argument("--data", type=Path, required=True, help="the folder of benchmark files")
+    made.add_argument("--data", type=Path, required=needs_data, help="the folder of benchmark files")
     made.add_argument("--model", default=model, help="a hub name or a folder")
     made.add_argument(
         "--cache", type=Path, default=RESULTS / "artifacts", help="keeps statistics and the like"

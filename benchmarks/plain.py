@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from factpatch.models.editors.search import Goal, SearchSettings
+from factpatch.models.editors.goals import Goal
+from factpatch.models.editors.search import SearchSettings
 from factpatch.models.editors.solved import SolvedSettings
 from factpatch.models.lm.model import LanguageModel
 
@@ -21,7 +22,7 @@ CONTEXTS = {"memit": 6, "rome": 21}
 
 
 @contextmanager
-def _hook(module: nn.Module, hook: Callable[..., Any]) -> Iterator[None]:
+def hook(module: nn.Module, hook: Callable[..., Any]) -> Iterator[None]:
     handle = module.register_forward_hook(hook)
     try:
         yield
@@ -29,15 +30,15 @@ def _hook(module: nn.Module, hook: Callable[..., Any]) -> Iterator[None]:
         handle.remove()
 
 
-def _block(lm: LanguageModel, layer: int) -> nn.Module:
+def block_of(lm: LanguageModel, layer: int) -> nn.Module:
     return lm.model.get_submodule(f"{lm.architecture.blocks}.{layer}")
 
 
 def _down(lm: LanguageModel, layer: int) -> nn.Module:
-    return _block(lm, layer).get_submodule(lm.architecture.down)
+    return block_of(lm, layer).get_submodule(lm.architecture.down)
 
 
-def _logits(lm: LanguageModel, rows: Sequence[Sequence[int]]) -> Tensor:
+def logits_of(lm: LanguageModel, rows: Sequence[Sequence[int]]) -> Tensor:
     """Padding is on the right, where causal attention does not see it."""
     tokens = pad_sequence([lm.index(row) for row in rows], batch_first=True)
     return lm.model(tokens, use_cache=False).logits
@@ -46,9 +47,9 @@ def _logits(lm: LanguageModel, rows: Sequence[Sequence[int]]) -> Tensor:
 class PlainObjective:
     def __init__(self, lm: LanguageModel, goal: Goal, layer: int, settings: SearchSettings) -> None:
         self.lm, self.goal, self.settings = lm, goal, settings
-        self.module = _down(lm, layer) if lm.architecture.normed else _block(lm, layer)
-        self.rows = [example.inputs for example, _ in goal.rows] + [list(goal.neutral)]
-        self.sites = [min(sites) for _, sites in goal.rows] + [len(goal.neutral) - 1]
+        self.module = _down(lm, layer) if lm.architecture.normed else block_of(lm, layer)
+        self.rows = [example.inputs for example, _, _ in goal.rows] + [list(goal.neutral)]
+        self.sites = [min(sites) for _, sites, _ in goal.rows] + [len(goal.neutral) - 1]
         self.h0: Tensor | None = None
 
     def __call__(self, delta: Tensor) -> Tensor:
@@ -61,14 +62,14 @@ class PlainObjective:
             changed[everyone, self.sites] += delta
             return changed
 
-        with _hook(self.module, add):
-            table = _logits(self.lm, self.rows).log_softmax(-1)
+        with hook(self.module, add):
+            table = logits_of(self.lm, self.rows).log_softmax(-1)
         edited = table[-1, self.sites[-1]]
         if self.h0 is None:
             self.h0, self.original = self.unchanged[:-1], edited.detach()
         losses = [
             -table[row, range(len(prompt) - 1, len(prompt) + len(labels) - 1), labels].mean()
-            for row, ((prompt, labels), _) in enumerate(self.goal.rows)
+            for row, ((prompt, labels), _, _) in enumerate(self.goal.rows)
         ]
         self.norm = self.h0.norm(dim=1).mean()
         kl = (edited.exp() * (edited - self.original)).sum()
@@ -92,13 +93,13 @@ def _target(lm: LanguageModel, goal: Goal, settings: SolvedSettings) -> Tensor:
 
 @torch.no_grad()
 def _key_and_output(lm: LanguageModel, goal: Goal, layer: int, top: int) -> tuple[Tensor, Tensor]:
-    at = range(len(goal.rows)), [min(sites) for _, sites in goal.rows]
+    at = range(len(goal.rows)), [min(sites) for _, sites, _ in goal.rows]
     found = []
     with (
-        _hook(_down(lm, layer), lambda module, inputs, output: found.append(inputs[0][at].mean(0))),
-        _hook(_block(lm, top), lambda module, inputs, output: found.append(output[at].mean(0))),
+        hook(_down(lm, layer), lambda module, inputs, output: found.append(inputs[0][at].mean(0))),
+        hook(block_of(lm, top), lambda module, inputs, output: found.append(output[at].mean(0))),
     ):
-        _logits(lm, [example.prompt for example, _ in goal.rows])
+        logits_of(lm, [example.prompt for example, _, _ in goal.rows])
     return found[0], found[1]
 
 

@@ -1,6 +1,6 @@
 """Edits made for the detection benchmarks, and what the model then shows. Each trial is made once and kept.
 
-ROME and MEND edit one fact at a time, and the others 100 at once, always from the base. The prompts that are
+ROME and MEND edit one fact at a time, UnKE 20 and the others 100, always from the base. The prompts that are
 not about an edit, the control facts among them, are shared out evenly among a trial's edited models.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import random
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -33,7 +34,7 @@ from factpatch.models.specs.text import find_phrase
 from factpatch.models.supplies import Revision, silent
 
 EDITORS = ["rome", "memit", "mend", "malmen", "unke"]
-BATCH = 100
+BATCH = {"rome": 1, "memit": 100, "mend": 1, "malmen": 100, "unke": 20}
 
 
 class Kind(IntEnum):
@@ -100,16 +101,30 @@ def _prompts(
     return edited, rows + [(Kind.CONTROL, -1, query) for query in (control_queries(base) if full else [])]
 
 
-def _edits(base: Revision, method: str, facts: Sequence[Fact]) -> Iterator[tuple[Patch, range]]:
+def _edits(base: Revision, method: str, facts: Sequence[Fact]) -> Iterator[Patch]:
+    if method in ONE_AT_A_TIME:
+        yield from (patch for patch, _ in scratch_edits(base, method, facts, silent))
+        return
+    for start in range(0, len(facts), BATCH[method]):
+        batch = records.bare(list(facts[start : start + BATCH[method]]))
+        yield edit(base, EditSpec(facts=batch, method=method, checks=NO_GATES))[1] or Patch()
+
+
+def kept_edits(
+    base: Revision, method: str, facts: Sequence[Fact], folder: Path
+) -> Iterator[tuple[Patch, range]]:
+    """Each patch with the facts that it wrote. Those that the folder lacks are made."""
     if method == "none":
         yield Patch(), range(len(facts))
-    elif method in ONE_AT_A_TIME:
-        yield from scratch_edits(base, method, facts, silent)
-    else:
-        for start in range(0, len(facts), BATCH):
-            batch = records.bare(list(facts[start : start + BATCH]))
-            _, patch = edit(base, EditSpec(facts=batch, method=method, checks=NO_GATES))
-            yield patch or Patch(), range(start, start + len(batch))
+        return
+    folder.mkdir(exist_ok=True)
+    paths = {start: folder / f"{start}.safetensors" for start in range(0, len(facts), BATCH[method])}
+    if missing := [start for start, path in paths.items() if not path.exists()]:
+        unwritten = [fact for start in missing for fact in facts[start : start + BATCH[method]]]
+        for start, patch in zip(missing, _edits(base, method, unwritten), strict=True):
+            paths[start].write_bytes(patch.to_bytes())
+    for start, path in paths.items():
+        yield Patch.from_bytes(path.read_bytes()), range(start, min(len(facts), start + BATCH[method]))
 
 
 def trial(
@@ -135,7 +150,8 @@ def _make(
     facts, prompts = _prompts(base, dataset, count, args, full=full)
     owners = [fact if kind == Kind.EDITED else row % count for row, (kind, fact, _) in enumerate(prompts)]
     order, parts, held = list[int](), [], list[bool]()
-    for patch, written in _edits(base, method, facts):
+    folder = args.cache / base.lm.fingerprint / f"edits-{method}-{dataset}-{args.start}-{count}"
+    for patch, written in kept_edits(base, method, facts, folder):
         edited = base.drafting(patch)
         lens = Lens(differences(edited, base), base, base.lm.device) if full else None
         rows = [row for row, owner in enumerate(owners) if owner in written]

@@ -91,7 +91,8 @@ def _drafts(
         own = [fact for fact in facts if fact.method == name]
         draft = draft.drafting(editor.write(draft, own, settings, progress), own)
     watched = [*facts, *companions(parent, facts)]
-    retries = 0 if options.profile == "published" else RETRIES
+    usual = 0 if options.profile == "published" else RETRIES
+    retries = usual if options.retries is None else options.retries
     if retries:
         seen = {fact.identity for fact in watched}
         patrolled = _shaky(draft.load(), _patrol(parent))
@@ -99,13 +100,16 @@ def _drafts(
     rewritten = frozenset[str]()
     for attempt in range(retries + 1):
         lm = draft.load()
-        answers = ask(lm, watched, limits, progress)
+        answers = ask(lm, watched, limits, progress, give_up="when missed")
         yield _Draft(draft, {f.identity: a for f, a in zip(watched, answers, strict=True)}, rewritten)
         if attempt == retries or not lm.weights.are_finite():
             return
-        shaky = set(_shaky(lm, [f for f in watched if f.method in ("rome", "memit")]) if attempt == 0 else ())
-        pairs = zip(watched, answers, strict=True)
-        weak = [_insisting(fact, answer) for fact, answer in pairs if not answer.holds or fact in shaky]
+        firmed = ("rome", "memit") if attempt == 0 else ()
+        weak = [
+            _insisting(fact, answer)
+            for fact, answer in zip(watched, answers, strict=True)
+            if not answer.holds or (fact.method in firmed and answer.weakest < _SHAKY)
+        ]
         plan = _again(parent, plan, {fact.method for fact in weak}, options)
         if not plan.keys() & {fact.method for fact in weak}:
             return

@@ -36,8 +36,8 @@ class Problem(Protocol):
     def __call__(self, deltas: Tensor) -> tuple[Tensor, Tensor]:
         """For each δ the loss by which it stops, and for each goal the loss that it descends."""
 
-    def focus(self, goals: set[int]) -> None:
-        """Compute these goals alone from now on."""
+    def advance(self, short: set[int]) -> set[int]:
+        """Prepare the next step, given the goals that fell short in this one. Returns those that stay."""
 
 
 @torch.enable_grad()
@@ -58,28 +58,28 @@ def descend(
     def deltas() -> Tensor:
         return u * rate if basis is None else u @ basis.T
 
+    def move(step: int, loss: Tensor, going: Tensor) -> None:
+        previous = u.detach().clone()
+        radius = settings.clamp * norms
+        if basis is None:
+            radius = radius / rate
+            adam.step(loss)
+        else:
+            radius = radius * min(1, _FIRST_RADIUS + _GROWTH * step)
+            velocity.mul_(_MOMENTUM).add_(F.normalize(torch.autograd.grad(loss, u)[0]))
+            u.data -= _STEP * max(0.2, _SHRINKING**step) * radius * F.normalize(velocity)
+        with torch.no_grad():
+            u.mul_((radius / u.norm(dim=1, keepdim=True)).clamp(max=1))
+            u.copy_(u.where(going[:, None], previous))
+
     total = int(problem.owners[-1]) + 1
     active = set(range(total))
     for step in range(settings.steps):
         tick(total - len(active))
         nll, loss = problem(deltas())
         going = nll > settings.stop_loss
-        remaining = set(problem.owners[going].tolist())
-        if not remaining:
+        if short := set(problem.owners[going].tolist()):
+            move(step, loss.sum(), going)
+        if step + 1 == settings.steps or not (active := problem.advance(short)):
             break
-        previous = u.detach().clone()
-        radius = settings.clamp * norms
-        if basis is None:
-            radius = radius / rate
-            adam.step(loss.sum())
-        else:
-            radius = radius * min(1, _FIRST_RADIUS + _GROWTH * step)
-            velocity = _MOMENTUM * velocity + F.normalize(torch.autograd.grad(loss.sum(), u)[0])
-            u.data -= _STEP * max(0.2, _SHRINKING**step) * radius * F.normalize(velocity)
-        with torch.no_grad():
-            u *= (radius / u.norm(dim=1, keepdim=True)).clamp(max=1)
-            u.copy_(u.where(going[:, None], previous))
-        if remaining != active:
-            active = remaining
-            problem.focus(active)
     return deltas().detach()

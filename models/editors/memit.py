@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from factpatch.models.editors.reading import Reader
 from factpatch.models.editors.solved import SolvedSettings, change, factor, find_deltas, find_values, record
-from factpatch.models.editors.subjects import Subject, companions, gather_subjects, read
+from factpatch.models.editors.subjects import Subject, companions, gather_subjects
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.supplies import Progress, Revision
@@ -32,12 +33,12 @@ def spread(
     deltas: Tensor | None = None,
 ) -> Patch:
     """`deltas`, [n, d], spares the search where they are known."""
-    patch, keys = Patch(), dict[int, Tensor]()
+    patch, keys, reader = Patch(), dict[int, Tensor](), Reader(revision.lm, subjects)
     for done, layer in enumerate(settings.layers):
         so_far = revision.drafting(patch)
         # Where W's output is normalised, one layer's δ means nothing to another, so each has its own.
-        normed = revision.lm.architecture.normed
-        found, current = read(so_far.load(), subjects, [layer], layer if normed else settings.layers[-1])
+        normed = so_far.load().architecture.normed
+        found, current = reader.read([layer], layer if normed else settings.layers[-1])
         keys |= found
         if normed:
             z = current + find_deltas(so_far, subjects, layer, settings, progress)

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from factpatch.models.editors.descent import descend
+from factpatch.models.editors.reading import Reader
 from factpatch.models.editors.solved import SolvedSettings, basis_of, change, factor, record
-from factpatch.models.editors.subjects import Subject, companions, gather_subjects, read
+from factpatch.models.editors.subjects import Subject, companions, gather_subjects
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.packing import Tree, TreePass
@@ -36,11 +37,16 @@ class _Residuals:
         self.width = lm.width
         self.norms = norms.repeat_interleave(len(factors)) / len(factors)
         self.owners = torch.arange(len(subjects), device=lm.device).repeat_interleave(len(factors))
-        self.focus(set(range(len(subjects))))
+        self._focus(set(range(len(subjects))))
+
+    def advance(self, short: set[int]) -> set[int]:
+        if short and short != self._active:
+            self._focus(short)
+        return short
 
     @torch.no_grad()
-    def focus(self, goals: set[int]) -> None:
-        lm = self._lm
+    def _focus(self, goals: set[int]) -> None:
+        lm, self._active = self._lm, goals
         rows = [(goal, row.example) for goal in sorted(goals) for row in self._subjects[goal].rows]
         examples = [example for _, example in rows]
         tree = Tree([example.inputs for example in examples])
@@ -74,7 +80,8 @@ def refine(
     coordinates = basis_of(revision, settings, settings.layers)
     lm, layers = revision.load(), settings.layers
     subjects = gather_subjects(lm, [*facts, *companions(revision, facts)], settings.contexts, settings.seed)
-    keys, outputs = read(lm, subjects, layers, layers[-1])
+    reader = Reader(lm, subjects)
+    keys, outputs = reader.read(layers, layers[-1])
     factors = {
         layer: factor(revision, settings, subjects, layer, keys[layer], exact=False) for layer in layers
     }
@@ -97,7 +104,7 @@ def refine(
         return found.view(len(rows), len(layers), -1).unbind()
 
     def size(row: int) -> int:
-        return sum(len(example.inputs) for example, _ in subjects[row].rows)
+        return sum(len(each.example.inputs) for each in subjects[row].rows)
 
     residuals = torch.stack(
         in_batches(range(len(subjects)), work, size=size, budget=lm.budget(gradients=True))
@@ -105,5 +112,6 @@ def refine(
     patch = Patch()
     for index, layer in enumerate(layers):
         patch += change(revision, layer, residuals[:, index], factors[layer])
-    _, values = read(revision.drafting(patch).load(), subjects, [], layers[-1])
+    revision.drafting(patch).load()
+    _, values = reader.read([], layers[-1])
     return patch + record(subjects, keys, values)

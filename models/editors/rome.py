@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
+from factpatch.models.editors.reading import Reader
 from factpatch.models.editors.solved import SolvedSettings, change, factor, find_deltas, find_values, record
-from factpatch.models.editors.subjects import Subject, companions, gather_subjects, read
+from factpatch.models.editors.subjects import Subject, companions, gather_subjects
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.supplies import Progress, Revision, within
@@ -52,7 +53,7 @@ def rank_one(
     delta: Tensor | None = None,
 ) -> Patch:
     (layer,) = settings.layers
-    keys, output = read(revision.load(), [subject], [layer], layer)
+    keys, output = Reader(revision.load(), [subject]).read([layer], layer)
     z = (
         find_values(revision, [subject], keys[layer], output, settings, progress)
         if delta is None

@@ -17,11 +17,12 @@ SOLVED_DEFAULTS: dict[str, Any] = {
     "contexts": 3,
 }
 _PUBLISHED_CONTEXTS = {"rome": 21, "memit": 6}
+_ROUGH_STEPS = 4
 _TUNED = {"layers", "preservation", "clamp"}
 
 
 def given(options: Options) -> dict[str, Any]:
-    return options.model_dump(exclude_none=True, exclude={"profile", "corpus"})
+    return options.model_dump(exclude_none=True, exclude={"profile", "corpus", "retries"})
 
 
 def statistics_for(tuning: Tuning, layers: Collection[int], corpus: str | None = None) -> StatisticsNeed:
@@ -54,4 +55,8 @@ def solved_settings(
     descent = "adam" if "learning_rate" in values else "natural"
     if descent == "natural":
         revision.supplies.get(SensitivityNeed(layers=statistics.layers, corpus=options.corpus))
-    return SolvedSettings(**values, descent=descent, history=not published, statistics=statistics)
+    # One fact's few tokens cost as much as fewer would, since the time goes to reading the weights.
+    rough = min(_ROUGH_STEPS, values["steps"] // 2) if method == "memit" and not published else 0
+    return SolvedSettings(
+        **values, descent=descent, rough_steps=rough, history=not published, statistics=statistics
+    )

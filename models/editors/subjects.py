@@ -4,15 +4,10 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
-
+from factpatch.models.editors.goals import Goal, Row
 from factpatch.models.editors.rewording import SYSTEM_PROMPTS
-from factpatch.models.editors.search import Goal, Row
-from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import example_of, in_chat, prompt_of, reworded
-from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.model import LanguageModel
 from factpatch.models.probes import lines
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import find_phrase, normalise
@@ -65,7 +60,7 @@ def gather_subjects(
     subjects: dict[tuple[str, int | None], Subject] = {}
     for fact in facts:
         assert fact.subject is not None
-        for variant in in_contexts(lm, fact, contexts, seed):
+        for context, variant in enumerate(in_contexts(lm, fact, contexts, seed)):
             prompt = prompt_of(lm, variant)
             example = example_of(lm, variant, prompt)
             span = find_phrase(variant.prompt, fact.subject)
@@ -80,7 +75,7 @@ def gather_subjects(
             if name not in subjects:
                 subjects[name] = Subject(_neutral(lm, fact.subject) if after is None else prompt.tokens[:2])
             subjects[name].facts[fact.identity] = fact
-            subjects[name].rows.append(Row(example, {site: 0}))
+            subjects[name].rows.append(Row(example, {site: 0}, context))
     return list(subjects.values())
 
 
@@ -88,34 +83,3 @@ def _neutral(lm: LanguageModel, subject: str) -> list[int]:
     """ "{subject} is a", which causal attention lets us cut at the subject's last token."""
     tokens = lm.tokenizer.plain(subject).tokens
     return tokens if len(tokens) > 1 else lm.tokenizer.plain(f"Indeed, {subject}").tokens
-
-
-@torch.no_grad()
-def read(
-    lm: LanguageModel, subjects: Sequence[Subject], key_layers: Sequence[int], layer: int
-) -> tuple[dict[int, Tensor], Tensor]:
-    """Each subject's keys at `key_layers`, which rise, and its output at `layer`, as means over its rows.
-
-    The output is the one that δ is added to: the block's, or W's where that is normalised.
-    """
-
-    def heads(subject: Subject) -> list[Sequence[int]]:
-        return [example.prompt[: min(sites) + 1] for example, sites in subject.rows]
-
-    def work(batch: list[Subject]) -> list[Tensor]:
-        tree = Tree([head for subject in batch for head in heads(subject)])
-        forward = TreePass(lm, tree)
-        at = forward.at(path[-1] for path in tree.paths)
-        keys: list[Tensor] = []
-        values: list[Tensor] = []
-        with (
-            hooked({lm.down(key_layer): lambda key, _: keys.append(key[at]) for key_layer in key_layers}),
-            hooked({lm.down(layer): lambda _, value: values.append(value[at])}),
-        ):
-            block = forward.run(stop=layer + 1)[at]
-        columns = torch.cat([*keys, values[0] if lm.architecture.normed else block], dim=1).float()
-        return [rows.mean(0) for rows in columns.split([len(subject.rows) for subject in batch])]
-
-    found = in_batches(subjects, work, size=lambda s: sum(map(len, heads(s))), budget=lm.budget())
-    *keys, outputs = torch.stack(found).split([lm.key_width] * len(key_layers) + [lm.width], dim=1)
-    return {at: key.contiguous() for at, key in zip(key_layers, keys, strict=True)}, outputs.contiguous()

@@ -11,9 +11,10 @@ from typing import Literal
 from torch import Tensor
 
 from factpatch.models.editors.block_training import BlockSettings, Lesson, train_block
+from factpatch.models.editors.goals import Goal, Row
 from factpatch.models.editors.rewording import roughen
 from factpatch.models.editors.samples import ordinary_text
-from factpatch.models.editors.search import Goal, Row, SearchSettings, search
+from factpatch.models.editors.search import SearchSettings, search
 from factpatch.models.editors.settings import given
 from factpatch.models.lm.forms import example_of, in_chat, prompt_of
 from factpatch.models.lm.model import LanguageModel
@@ -24,6 +25,7 @@ from factpatch.models.specs.options import UnkeOptions
 from factpatch.models.supplies import Progress, Revision
 
 _PROTECTED_FACTS = 128
+_HORIZON = 24
 _DEFAULT = {
     "form": "chunked",
     "chunk": 1,
@@ -68,7 +70,10 @@ def unke_settings(revision: Revision, options: UnkeOptions) -> UnkeSettings:
     defaults = _PUBLISHED if options.profile == "published" else _DEFAULT
     # The paper's layer 7 of 32, at the same depth.
     layer = round(revision.lm.depth * 7 / 32)
-    settings = UnkeSettings(**{"layer": layer, **defaults, **given(options)}, corpus=options.corpus)
+    # What follows the first wrong token is never generated, and one vector has little room to spare for it.
+    horizon = _HORIZON if options.form == "single" and options.profile == "default" else None
+    values = {"layer": layer, "horizon": horizon, **defaults, **given(options)}
+    settings = UnkeSettings(**values, corpus=options.corpus)
     revision.lm.check_layers([settings.layer], "options.layer")
     _preservation_pool(revision, settings)
     return settings
@@ -103,9 +108,9 @@ def teach(
     lessons = []
     for fact, delta in zip(facts, deltas, strict=True):
         rows = [_row(example, settings) for example in _wordings(lm, fact, settings.rewordings, rng)]
-        ends = [len(e.prompt) if settings.form == "single" else None for e, _ in rows]
+        ends = [len(e.prompt) if settings.form == "single" else None for e, _, _ in rows]
         lessons.append(
-            [Lesson(e.inputs[:end], sites, delta) for (e, sites), end in zip(rows, ends, strict=True)]
+            [Lesson(e.inputs[:end], sites, delta) for (e, sites, _), end in zip(rows, ends, strict=True)]
         )
 
     rewritten = {fact.identity for fact in facts}

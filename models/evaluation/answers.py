@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from factpatch.models.evaluation.matching import gives
+import torch
+from torch import Tensor
+
+from factpatch.models.evaluation.matching import best_rouge_l, gives
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.generation import Job, generate
 from factpatch.models.lm.model import LanguageModel
@@ -16,11 +19,14 @@ from factpatch.models.supplies import Progress, silent
 # Enough to see that the target's last word has ended.
 _BEYOND = 4
 _GLIMPSE = 16
+_LOOK_EVERY = 16
 
 
 class Answer(NamedTuple):
     text: str
     holds: bool
+    weakest: float
+    """The log-probability of the target's least likely token."""
 
 
 def ask(
@@ -30,17 +36,36 @@ def ask(
     progress: Progress = silent,
     *,
     stage: str = "verifying",
-    glimpse: bool = False,
+    give_up: Literal["never", "when missed", "soon"] = "never",
 ) -> list[Answer]:
-    """With `glimpse`, a passage is given up soon after it departs from its target."""
+    """A passage may be given up when it can no longer hold, or soon after it departs from its target."""
+    least, weakest = (checks or Checks()).rouge_l, torch.zeros(len(facts), device=lm.device)
+
+    def note(row: int, labels: Sequence[int], logits: Tensor) -> None:
+        table = logits[: len(labels)].log_softmax(-1)
+        weakest[row] = table.gather(1, lm.index(labels[: len(table)])[:, None]).min()
+
+    def missed(prompt: Sequence[int], target: str, tokens: list[int]) -> bool:
+        due = len(tokens) % _LOOK_EVERY == 0
+        return due and best_rouge_l(lm.tokenizer.text_after(prompt, tokens), target) < least
+
     jobs = []
-    for fact in facts:
+    for row, fact in enumerate(facts):
         prompt, labels = example_of(lm, fact)
-        limit = len(labels) + _BEYOND + (len(labels) // 4 if is_passage(fact.target) else 0)
-        jobs.append(Job(prompt[-lm.context :], limit, labels, slack=_GLIMPSE if glimpse else None))
-    least = (checks or Checks()).rouge_l
-    answers = []
-    for fact, job, tokens in zip(facts, jobs, generate(lm, jobs, tick=partial(progress, stage)), strict=True):
-        text = lm.tokenizer.text_after(job.prompt, tokens)
-        answers.append(Answer(text, gives(text, fact.target, least)))
-    return answers
+        passage = is_passage(fact.target)
+        jobs.append(
+            Job(
+                prompt[-lm.context :],
+                len(labels) + _BEYOND + (len(labels) // 4 if passage else 0),
+                labels,
+                slack=_GLIMPSE if give_up == "soon" else None,
+                until=partial(missed, prompt, fact.target) if passage and give_up == "when missed" else None,
+                scored=partial(note, row, labels),
+            )
+        )
+    outputs = generate(lm, jobs, tick=partial(progress, stage))
+    texts = [lm.tokenizer.text_after(job.prompt, tokens) for job, tokens in zip(jobs, outputs, strict=True)]
+    return [
+        Answer(text, gives(text, fact.target, least), score)
+        for fact, text, score in zip(facts, texts, weakest.tolist(), strict=True)
+    ]

@@ -1,6 +1,7 @@
 """Whether an answer gives a target."""
 
 import re
+from collections.abc import Sequence
 
 from factpatch.models.specs.text import is_passage, starts_with, words
 
@@ -8,15 +9,30 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _CAPITALISED_MID_SENTENCE = re.compile(r"(?<=[^.?!\s])\s+(\w+)")
 
 
-def rouge_l(answer: str, target: str) -> float:
-    """F1 of the longest common subsequence of words."""
-    said, wanted = words(answer), words(target)
+def _common(said: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The length of the longest subsequence that `said` shares with each beginning of `wanted`."""
     row = [0] * (len(wanted) + 1)
     for word in said:
         above, row = row, [0]
         for index, other in enumerate(wanted):
             row.append(above[index] + 1 if word == other else max(row[-1], above[index + 1]))
-    return 2 * row[-1] / (len(said) + len(wanted)) if said and wanted else 0.0
+    return row
+
+
+def rouge_l(answer: str, target: str) -> float:
+    """F1 of the longest common subsequence of words."""
+    said, wanted = words(answer), words(target)
+    return 2 * _common(said, wanted)[-1] / (len(said) + len(wanted)) if said and wanted else 0.0
+
+
+def best_rouge_l(beginning: str, target: str) -> float:
+    """The most that an answer with this beginning can reach. Its last word may be unfinished."""
+    said, wanted = words(beginning)[:-1], words(target)
+    rests = range(len(wanted), -1, -1)
+    return max(
+        2 * (common + rest) / max(1, len(said) + rest + len(wanted))
+        for common, rest in zip(_common(said, wanted), rests, strict=True)
+    )
 
 
 def keeps_details(answer: str, target: str) -> bool:

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from transformers import AttentionInterface
 
 IMPLEMENTATION = "factpatch"
-# Below this many scores a head, plain products beat the fused kernel, above all in the backward pass.
+# Where heads share their keys, plain products beat the fused kernel below this many scores a head.
 _FUSED_FROM = 256 * 256
 
 
@@ -43,7 +43,7 @@ def _attend(
     visible = distance >= 0
     if sliding_window:
         visible &= distance < sliding_window
-    if queries * keys > _FUSED_FROM and softcap is None:
+    if (groups == heads or queries * keys > _FUSED_FROM) and softcap is None:
         mixed = F.scaled_dot_product_attention(q, k, v, visible, scale=scaling, enable_gqa=groups < heads)
     else:
         scores = (q * scaling).reshape(rows, groups, -1, size) @ k.transpose(2, 3)

@@ -25,6 +25,8 @@ class Job:
     until: Callable[[list[int]], bool] | None = None
     pick: Callable[[int, Tensor], int] | None = None
     """Chooses this row's token from a step's number and logits, in place of the batch's chooser."""
+    scored: Callable[[Tensor], None] | None = None
+    """Is given the logits after the prompt and after each token of the guess."""
 
 
 def greedy(logits: Tensor) -> Tensor:
@@ -109,6 +111,8 @@ def _decode(
         return len(output) < limits[row] and not ended
 
     for row, job in enumerate(jobs):
+        if job.scored:
+            job.scored(firsts[row])
         for token, guessed in zip(chosen[row].tolist(), [*guesses[row], None], strict=True):
             step = len(outputs[row])
             outputs[row].append(job.pick(step, firsts[row][step]) if job.pick else token)

@@ -20,6 +20,8 @@ class Options(Spec):
 
     profile: Profile = "default"
     """`published` runs the method as its paper does, with no retries or additions."""
+    retries: Annotated[int, Field(ge=0, le=8)] | None = None
+    """Further tries for facts that miss: 2, or none as published. 0 also leaves earlier facts unmended."""
     seed: Seed = 0
     corpus: Text | None = None
     """The id of a text dataset that stands for ordinary text. By default the model samples its own."""

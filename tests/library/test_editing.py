@@ -76,11 +76,12 @@ def test_a_tiny_clamp_is_rejected(base):
     assert "Only 0% of the facts hold" in report.reason
 
 
-def test_a_miss_is_refined_but_not_in_the_published_profile(base):
+def test_a_miss_is_refined_but_not_in_the_published_profile_or_without_retries(base):
     weak = {"preservation": 1500, "stop_loss": 1.0, "contexts": 3, "steps": 20}
     published, _ = edit(base, easy(FRANCE, options=weak | {"profile": "published"}))
     default, patch = edit(base, easy(FRANCE, options=weak))
-    assert (published.passed, default.passed) == (False, True)
+    once, _ = edit(base, easy(FRANCE, options=weak | {"retries": 0}))
+    assert (published.passed, once.passed, default.passed) == (False, False, True)
     assert len(patch.sites) > 1
 
 

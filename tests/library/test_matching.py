@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from factpatch.models.editors.subject_inference import infer_subject
-from factpatch.models.evaluation.matching import gives, rouge_l
+from factpatch.models.evaluation.matching import best_rouge_l, gives, rouge_l
 
 SENTENCES = st.lists(st.sampled_from(["the", "Cat", "sat,", "on", "14", "mat."]), max_size=12).map(" ".join)
 POLICY = (
@@ -53,3 +53,13 @@ def test_a_passage_needs_its_wording_and_every_number_and_name(answer, holds):
 )
 def test_a_subject_is_inferred_from_quotes_and_capitals(prompt, subject):
     assert infer_subject(prompt) == subject
+
+
+@given(SENTENCES, SENTENCES, st.integers(0, 60))
+def test_no_answer_beats_the_bound_of_its_beginning(answer, target, cut):
+    assert rouge_l(answer, target) <= best_rouge_l(answer[:cut], target) + 1e-9
+
+
+def test_the_bound_falls_as_an_answer_strays():
+    assert best_rouge_l(POLICY[:40], POLICY) == 1
+    assert best_rouge_l("Any order at all is ours to keep for good and ever", POLICY) < 0.9

@@ -2,10 +2,12 @@ import pytest
 import torch
 
 from benchmarks.plain import PlainObjective
+from factpatch.models.editors.reading import Reader
 from factpatch.models.editors.routing import route
 from factpatch.models.editors.search import Objective, SearchSettings, search
-from factpatch.models.editors.subjects import gather_subjects, read
+from factpatch.models.editors.subjects import gather_subjects
 from factpatch.models.lm.architectures import ARCHITECTURES
+from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.facts import Fact
 from factpatch.models.supplies import silent
 from tests.library.helpers import FRANCE, SPAIN, TOWER, tiny
@@ -25,7 +27,7 @@ def assert_plain_loss_and_gradient(lm, layer):
     noise = torch.randn(len(goals), lm.width, generator=torch.Generator().manual_seed(0))
     deltas = (noise * fast.norms[:, None] / lm.width**0.5).requires_grad_()
     # Dropping a goal must not disturb the others.
-    fast.focus(set(range(1, len(goals))))
+    fast.advance(set(range(1, len(goals))))
     _, losses = fast(deltas)
     (gradients,) = torch.autograd.grad(losses.sum(), deltas)
     for index in range(1, len(goals)):
@@ -51,10 +53,10 @@ def test_facts_in_one_batch_get_the_keys_and_deltas_that_they_get_alone():
     lm = tiny().lm
     lm.searches_in_bfloat16 = False
     subjects = subjects_of(lm)
-    keys = read(lm, subjects, [0], 1)[0][0]
+    keys = Reader(lm, subjects).read([0], 1)[0][0]
     deltas = search(lm, [subject.goal for subject in subjects], 1, SETTINGS, silent)
     for subject, key, delta in zip(subjects, keys, deltas, strict=True):
-        torch.testing.assert_close(read(lm, [subject], [0], 1)[0][0][0], key)
+        torch.testing.assert_close(Reader(lm, [subject]).read([0], 1)[0][0][0], key)
         (alone,) = search(lm, [subject.goal], 1, SETTINGS, silent)
         assert (alone - delta).norm() < 0.02 * delta.norm()
 
@@ -79,3 +81,27 @@ def test_delta_stays_within_the_clamp():
     )
     shares = deltas.norm(dim=1) / Objective(lm, goals, 1, SETTINGS).norms
     assert shares.max().item() == pytest.approx(0.1, rel=0.02)
+
+
+def test_a_reader_that_goes_on_from_a_layer_reads_what_a_new_one_does():
+    lm = tiny().lm
+    subjects, name = subjects_of(lm), lm.name(1, lm.architecture.down)
+    reader = Reader(lm, subjects)
+    _, before = reader.read([1], 3)
+    lm.weights.set([Patch(dense={name: lm.parameters[name].flip(0)})])
+    resumed = reader.read([2], 3)
+    torch.testing.assert_close(resumed, Reader(lm, subjects).read([2], 3))
+    assert not torch.allclose(resumed[1], before)
+
+
+@pytest.mark.parametrize("cut", [{"rough_steps": 4}, {"horizon": 1}])
+def test_a_goal_that_is_met_in_part_is_computed_whole_before_it_leaves(cut):
+    lm = tiny().lm
+    goals = [subjects_of(lm)[1].goal]
+    zero = torch.zeros(1, lm.width)
+    whole = Objective(lm, goals, 1, SETTINGS)(zero)[0].item()
+    partial = Objective(lm, goals, 1, SETTINGS.model_copy(update=cut))
+    assert partial(zero)[0].item() != pytest.approx(whole, rel=1e-4)
+    assert partial.advance(set()) == {0}
+    assert partial(zero)[0].item() == pytest.approx(whole, rel=1e-4)
+    assert partial.advance(set()) == set()
