@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from factpatch.app.errors import Problem
 from factpatch.app.store import builds, claims, datasets, jobs, lineage, models
+from factpatch.app.store.blobs import Damaged
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow
 from factpatch.models.artifact import Artifact
@@ -53,7 +55,19 @@ class StoredSupplies:
             stored = builds.find(session, need, self.weights)
         if stored is None:
             raise Missing(need, self.weights)
-        return self._artifact(stored.blob)
+        try:
+            return self._artifact(stored.blob)
+        except Damaged as damage:
+            # One that is missing may only be out of this worker's sight.
+            with self.worker.store.transition() as session:
+                forgotten = damage.state == "damaged" and builds.forget(session, stored)
+            if not forgotten:
+                raise
+            detail = (
+                f"The artifact {stored.blob} ({stored.kind}) is damaged. "
+                "Send the request again, and it will be made anew."
+            )
+            raise Problem("artifact-damaged", detail) from damage
 
     def trained(self, id: str) -> Artifact:
         with self.worker.store.read() as session:

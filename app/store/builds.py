@@ -1,6 +1,6 @@
 """Artifacts that work needs, and the jobs that make them. They belong to weights, never to a name."""
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
 from factpatch.app.errors import refusing
@@ -41,6 +41,13 @@ def newest(session: Session, *conditions: ColumnElement[bool]) -> ArtifactRow | 
 
 def find(session: Session, need: Need, weights: Weights) -> ArtifactRow | None:
     return newest(session, ArtifactRow.slot == _slot(need, weights))
+
+
+def forget(session: Session, artifact: ArtifactRow) -> bool:
+    """So that it is made again. One that a user asked for stays, since only they could repeat it."""
+    if implicit := jobs.get(session, artifact.job).implicit:
+        session.execute(delete(ArtifactRow).where(ArtifactRow.seq == artifact.seq))
+    return implicit
 
 
 def wait_for_need(session: Session, job: JobRow, need: Need, weights: Weights) -> None:

@@ -86,9 +86,11 @@ def places(session: Session, seqs: Collection[int]) -> dict[int, int]:
 
 def predecessor(session: Session, job: JobRow) -> str | None:
     """The job that must change the model before this one may."""
-    earlier = (JobRow.model == job.model, JobRow.seq < job.seq, JobRow.ordered, jobs.is_active)
+    earlier = (JobRow.model == job.model, JobRow.seq < job.seq, JobRow.ordered)
     query = select(JobRow.id).where(*earlier).order_by(JobRow.seq.desc()).limit(1)
-    return session.scalar(query) if job.ordered else None
+    # One status at a time, or SQLite walks all of the model's jobs.
+    found = (session.scalar(query.where(JobRow.status == status)) for status in ACTIVE)
+    return next(filter(None, found), None) if job.ordered else None
 
 
 def claim(session: Session, taker: Taker, lease: timedelta) -> Claim | None:

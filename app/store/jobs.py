@@ -37,7 +37,8 @@ def matching(**columns: str | None) -> Select[JobRow]:
 
 
 def locked(session: Session, *conditions: ColumnExpressionArgument[bool]) -> Sequence[JobRow]:
-    query = select(JobRow).where(*conditions).order_by(JobRow.seq).with_for_update()
+    # By an expression, or SQLite takes the index that gives the order, and walks all of it.
+    query = select(JobRow).where(*conditions).order_by(JobRow.seq + 0).with_for_update()
     return session.scalars(query.execution_options(populate_existing=True)).all()
 
 

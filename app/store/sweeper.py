@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import delete, select
 
 from factpatch.app.schemas.common import LANES
 from factpatch.app.store import claims, workers
@@ -26,7 +26,7 @@ def prune_events(store: Store, days: float) -> None:
     """A hypernetwork's are kept, since they are its loss curve."""
     old = (JobRow.finished_at < now() - timedelta(days=days), JobRow.kind != "hypernetwork")
     with store.read() as session:
-        query = select(JobRow.id).where(*old, exists().where(EventRow.job == JobRow.id))
+        query = select(JobRow.id).where(*old, JobRow.id.in_(select(EventRow.job)))
         ids = session.scalars(query.limit(_PRUNED_AT_ONCE)).all()
     if ids:
         with store.transition() as session:

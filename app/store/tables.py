@@ -81,6 +81,7 @@ class JobRow(Row):
         Index(None, "model", "kind", "seq"),
         Index(None, "model", "status", "seq"),
         Index(None, "kind", "status", "seq"),
+        Index(None, "model", "kind", "status", "seq"),
     )
 
     seq: Mapped[int] = mapped_column(primary_key=True)

@@ -95,6 +95,7 @@ def upgrade() -> None:
     op.create_index("ix_jobs_model_seq", "jobs", ["model", "seq"])
     op.create_index("ix_jobs_model_kind_seq", "jobs", ["model", "kind", "seq"])
     op.create_index("ix_jobs_model_status_seq", "jobs", ["model", "status", "seq"])
+    op.create_index("ix_jobs_model_kind_status_seq", "jobs", ["model", "kind", "status", "seq"])
     op.create_index("ix_jobs_status_seq", "jobs", ["status", "seq"])
     op.create_index("ix_jobs_slot", "jobs", ["slot"])
     op.create_index("ix_jobs_status_lane", "jobs", ["status", "lane"])
