@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from sklearn.metrics import roc_auc_score
+from torch import Tensor
 
 from benchmarks.common import Row, open_model, parser, percent, report
 from benchmarks.trials import EDITORS, Kind, Trial, trial
@@ -27,23 +28,26 @@ SETTINGS: dict[str, Sequence[DetectorKind]] = {
 
 
 def measure(detector: Detector, kinds: Sequence[DetectorKind], made: Trial, seen: Observations) -> Row:
-    judged, _ = judge(detector, kinds, seen, seen.take(made.rows(Kind.CONTROL)), 0.01)
+    judged = judge(detector, kinds, seen, seen.take(made.rows(Kind.CONTROL)), 0.01).facts
     flagged = torch.tensor([judgement.verdict == "edited" for judgement in judged])
     row = {f"{name} flagged": percent(flagged[made.rows(kind)].tolist()) for name, kind in NEGATIVES.items()}
     if not made.held.any():
         return row
-    # DEED is at its best before its score is conditioned on confidence, so it is ranked as its paper does.
-    scores = detector.score("deed", seen) if kinds == ["deed"] else torch.tensor([j.score for j in judged])
-    unedited = made.kind == Kind.UNEDITED
-    areas = [
-        roc_auc_score(hits[hits | unedited], scores[hits | unedited]) for hits in (made.held, made.shown)
-    ]
+    scores, unedited = torch.tensor([j.score for j in judged]), made.kind == Kind.UNEDITED
+
+    def area(hits: Tensor, scores: Tensor) -> float:
+        return round(roc_auc_score(hits[hits | unedited], scores[hits | unedited]), 3)
+
+    areas = {"AUC": area(made.held, scores), "where shown": area(made.shown, scores)}
+    if kinds == ["deed"]:
+        # Its paper does not condition on confidence, and it ranks better without.
+        votes = detector.score("deed", seen)
+        areas |= {"AUC of votes": area(made.held, votes), "of votes, shown": area(made.shown, votes)}
     return {
         "recall": percent(flagged[made.held].tolist()),
         "stated recall": percent([judged[0].recall]),
         **row,
-        "AUC": round(areas[0], 3),
-        "AUC where shown": round(areas[1], 3),
+        **areas,
     }
 
 
@@ -57,7 +61,15 @@ def main() -> None:
     rows = []
     for method in args.methods:
         made = trial(supplies, method, "counterfact", args.records, args, full=True)
-        print(method, "holds on", int(made.held.sum()), "prompts; by kind:", made.kind.bincount().tolist())
+        print(
+            method,
+            "holds on",
+            int(made.held.sum()),
+            "prompts; shown on",
+            int(made.shown.sum()),
+            "by kind:",
+            made.kind.bincount().tolist(),
+        )
         if method == "none":
             made = made._replace(held=torch.zeros_like(made.held))
         named = made.seen._replace(hidden=made.seen.hidden[:, -1:])

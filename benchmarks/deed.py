@@ -112,7 +112,7 @@ def tables(
             row(key, edited[other, key[1]], cell, {"trained on": other}, same_facts=False)
             for key, cell in edited.items()
             for other in args.datasets
-            if other != key[0]
+            if other != key[0] and (other, key[1]) in edited
         ],
     )
     unseen = [(k, c, name, other) for k, c in on_first for name, other in first.items() if name != k[1]]
@@ -164,6 +164,8 @@ def main() -> None:
             )
             for dataset in args.datasets
             for method in ("none", *args.methods)
+            # The paper has no UnKE, and it is the slowest.
+            if (dataset, method) != ("zsre", "unke")
         }
         for name, rows in filter(lambda table: table[1], tables(trials, args)):
             print(f"\n{name}")

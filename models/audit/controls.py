@@ -16,8 +16,9 @@ from factpatch.models.specs.needs import ControlsNeed
 from factpatch.models.supplies import Progress, Revision
 
 _OBSCURED = 0.3
-# The share of unedited facts that are taken to have a name like an edited one.
-_NAMESAKES = 0.017
+# The controls above the first quantile may have been reached by edits. The margin is whole at the second.
+_BULK, _TAIL = 0.9, 0.99
+_ROUNDS = 8
 
 
 def control_queries(revision: Revision) -> list[Query]:
@@ -39,41 +40,38 @@ class Scored(NamedTuple):
 
     scores: Tensor
     length: Tensor
-    confidence: Tensor
-    """The probability of the likeliest next token."""
+    confidence: Tensor | None
+    """The probability of the likeliest next token, for scores that would call any well-known fact edited."""
 
 
 class Null:
-    """How control facts score.
+    """How control facts score, given their length and confidence.
 
-    Their mean and spread are regressed on length and confidence, and scores are compared in those units.
-    Without this, every fact that the model knows well would look edited.
-
-    An edit spills onto names like its subject's, and the controls seldom have such names. So a few
-    rehearsed `namesakes`, spread evenly over their range, are ranked with them.
+    An edit spills onto facts like its own, and real facts are more alike than the controls are. So the
+    highest controls are raised by a `margin`, in the scores' own unit. Those that edits did reach would rule
+    a regression, and are capped in it.
     """
 
-    def __init__(self, controls: Scored, namesakes: Scored | None = None) -> None:
+    def __init__(self, controls: Scored, margin: float = 0) -> None:
         known = _conditions(controls)
         self._range = known.min(0).values, known.max(0).values
         terms = _terms(known)
         inverse = torch.linalg.pinv(terms)
-        self._mean = inverse @ controls.scores
-        deviations = (controls.scores - terms @ self._mean).abs()
-        self._spread = inverse @ deviations
-        self._floor = 0.5 * float(deviations.mean()) + 1e-4 * float(controls.scores.abs().max()) + 1e-3
-        scores = self.standard(controls)
-        if namesakes is not None:
-            count = round(_NAMESAKES * len(scores))
-            levels = (torch.arange(count, dtype=scores.dtype, device="cpu") + 0.5) / count
-            scores = torch.cat([scores, self.standard(namesakes).quantile(levels)])
-        self.scores = scores.sort().values
+        bulk = controls.scores
+        for _ in range(_ROUNDS):
+            rough = terms @ (inverse @ bulk)
+            bulk = controls.scores.minimum(rough + (controls.scores - rough).quantile(_BULK))
+        self._mean: Tensor = inverse @ bulk
+        deviation = float((bulk - terms @ self._mean).abs().mean())
+        self._spread = deviation + 1e-4 * float(bulk.abs().max()) + 1e-3
+        ranks = torch.linspace(0, 1, len(bulk), dtype=bulk.dtype, device="cpu")
+        raised = ((ranks - _BULK) / (_TAIL - _BULK)).clamp(0, 1) * margin / self._spread
+        self.scores = self.standard(controls).sort().values + raised
 
     def standard(self, asked: Scored) -> Tensor:
         # A regression says nothing beyond its data.
         terms = _terms(_conditions(asked).clamp(*self._range))
-        standard: Tensor = (asked.scores - terms @ self._mean) / (terms @ self._spread).clamp(min=self._floor)
-        return standard
+        return (asked.scores - terms @ self._mean) / self._spread
 
     def p_values(self, asked: Scored) -> Tensor:
         """(1 + controls that score as high) / (n + 1)."""
@@ -82,7 +80,8 @@ class Null:
 
 
 def _conditions(scored: Scored) -> Tensor:
-    return torch.stack([scored.length.double().log(), scored.confidence.double().logit(1e-4)], dim=1)
+    confidence = [] if scored.confidence is None else [scored.confidence.double().logit(1e-4)]
+    return torch.stack([scored.length.double().log(), *confidence], dim=1)
 
 
 def _terms(conditions: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from factpatch.models.artifact import Artifact
 from factpatch.models.audit import deed, trace
 from factpatch.models.audit.baseline import gauge_of
-from factpatch.models.audit.controls import Scored
+from factpatch.models.audit.controls import Null, Scored
 from factpatch.models.audit.observations import Observations, observe
 from factpatch.models.audit.rehearsal import Examples
 from factpatch.models.lm.model import LanguageModel
@@ -21,7 +21,9 @@ from factpatch.models.specs.needs import DetectorNeed, DetectorOptions, Labelled
 from factpatch.models.supplies import Progress, Revision
 
 # What a unit of each detector's score counts for in `auto`. The trace's are log-odds.
-MIX: dict[DetectorKind, float] = {"deed": 2, "trace": 1, "weights": 45}
+MIX: dict[DetectorKind, float] = {"deed": 3, "trace": 1, "weights": 45}
+# See `Null`.
+_MARGINS: dict[DetectorKind, float] = {"deed": 0.14, "trace": 5, "weights": 0.2}
 # The share at which `weights` alone would call a fact edited, if there were no controls.
 _EVEN_WEIGHTS = 0.5
 Name = Literal["deed", "trace", "weights", "auto", "auto_with_reference"]
@@ -65,12 +67,28 @@ class Detector:
 
     def scored(self, kinds: Sequence[DetectorKind], seen: Observations) -> Scored:
         """One detector's score, or the mix of several."""
-        parts = [self.score(kind, seen) * (MIX[kind] if len(kinds) > 1 else 1) for kind in kinds]
-        return Scored(torch.stack(parts).sum(0), seen.length, seen.probabilities[:, 0])
+        parts = [weight * self.score(kind, seen) for kind, weight in _mix(kinds).items()]
+        # The others hardly depend on confidence until edits raise both, and then it would hide the edits.
+        confidence = seen.probabilities[:, 0] if list(kinds) == ["deed"] else None
+        return Scored(torch.stack(parts).sum(0), seen.length, confidence)
 
-    def rehearsed(self, part: Literal["held_out", "namesakes"]) -> Observations:
-        """Facts that it was not trained on: edited ones, or unedited ones whose names are like those."""
-        return Observations(*(self.tensors[f"{part}/{name}"] for name in Observations._fields))
+    def null(self, kinds: Sequence[DetectorKind], controls: Observations) -> Null:
+        margin = sum(weight * _MARGINS[kind] for kind, weight in _mix(kinds).items())
+        return Null(self.scored(kinds, controls), margin)
+
+    @property
+    def held_out(self) -> Observations:
+        """Edited facts that it was not trained on."""
+        return Observations(*(self.tensors[f"held_out/{name}"] for name in Observations._fields))
+
+    def by_editor(self, caught: Tensor) -> dict[str, float]:
+        """The share of each rehearsed editor's held-out facts, from a flag for each of them all."""
+        editors = enumerate(self.summary.rehearsed)
+        return {name: float(caught[self.tensors["editors"] == i].double().mean()) for i, name in editors}
+
+
+def _mix(kinds: Sequence[DetectorKind]) -> dict[DetectorKind, float]:
+    return {kind: MIX[kind] if len(kinds) > 1 else 1 for kind in kinds}
 
 
 def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -> Artifact:
@@ -78,7 +96,10 @@ def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -
     rehearsals = [revision.supplies.get(RehearsalNeed(editor=name, seed=need.seed)) for name in need.editors]
     examples = Examples.stored_in(rehearsals)
     seen = examples.seen._replace(hidden=examples.seen.hidden[:, layer : layer + 1])
-    return _train(need, revision.lm, examples._replace(seen=seen), need.editors, progress)
+    trained = _train(need, revision.lm, examples._replace(seen=seen), need.editors, progress)
+    counts = [int((r.tensors["edited"] & r.tensors["held_out"]).sum()) for r in rehearsals]
+    editors = torch.repeat_interleave(torch.tensor(counts, device="cpu"))
+    return Artifact({**trained.tensors, "editors": editors}, trained.summary)
 
 
 def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, progress: Progress) -> Artifact:
@@ -97,9 +118,7 @@ def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, prog
         spared = set(random.Random(need.seed).sample(subjects, len(subjects) // 3))
         held_out += [(fact.subject or fact.identity) in spared for fact in labelled]
     edited = torch.arange(len(facts), device="cpu") < len(need.edited)
-    examples = Examples(
-        seen, edited, torch.ones_like(edited), torch.tensor(held_out, device="cpu"), torch.zeros_like(edited)
-    )
+    examples = Examples(seen, edited, torch.ones_like(edited), torch.tensor(held_out, device="cpu"))
     return _train(need, revision.lm, examples, [], progress)
 
 
@@ -116,8 +135,7 @@ def _train(
     editors: Sequence[str],
     progress: Progress,
 ) -> Artifact:
-    namesakes, rest = (examples.namesake.nonzero()[:, 0], (~examples.namesake).nonzero()[:, 0])
-    seen, edited, shown, held_out = examples.seen.take(rest), *(flags[rest] for flags in examples[1:4])
+    seen, edited, shown, held_out = examples
     progress("training", 0, 2)
     # DEED reads the answer, so it learns from the edits that show in it, as its paper does.
     visible = edited & ~held_out & (shown if (shown & edited & ~held_out).sum() >= 10 else True)
@@ -126,7 +144,8 @@ def _train(
     balanced = others[:: max(1, len(others) // int(visible.sum()))]
     tensors = deed.fit(rows[visible], balanced, options.seed)
     progress("training", 1, 2)
-    tensors |= trace.fit(seen.take((~held_out).nonzero()[:, 0]), edited[~held_out], options.seed)
+    taught = seen.take((~held_out).nonzero()[:, 0])
+    tensors |= trace.fit(taught, edited[~held_out], options.seed, other_editors=bool(editors))
 
     summary = DetectorSummary(
         architecture=str(lm.shape),
@@ -144,13 +163,8 @@ def _train(
         for name, kinds in _PARTS.items()
         if editors or "weights" not in kinds
     }
-    kept = {
-        "held_out": seen.take((held_out & edited).nonzero()[:, 0]),
-        "namesakes": examples.seen.take(namesakes),
-    }
-    tensors |= {
-        f"{part}/{name}": column for part, rows in kept.items() for name, column in rows._asdict().items()
-    }
+    kept = seen.take((held_out & edited).nonzero()[:, 0])
+    tensors |= {f"held_out/{name}": column for name, column in kept._asdict().items()}
     return Artifact(tensors, summary.model_copy(update={"quality": measured}).model_dump(mode="json"))
 
 

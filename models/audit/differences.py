@@ -27,6 +27,11 @@ class Differences:
     """Whether dense change reaches most blocks, as after a fine-tune."""
 
     @property
+    def rewritten(self) -> bool:
+        """Whether a few blocks alone have changed densely, as after UnKE."""
+        return not self.widespread and any(t.change == "dense" and t.layer is not None for t in self.tensors)
+
+    @property
     def clean(self) -> bool:
         return all(tensor.change == "rounding" for tensor in self.tensors)
 

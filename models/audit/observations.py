@@ -19,6 +19,7 @@ from factpatch.models.specs.text import find_phrase
 from factpatch.models.supplies import Progress, silent
 
 TOP_K = 1000
+_BY_TOKEN = ("trace", "change", "pooled")
 
 
 class Observations(NamedTuple):
@@ -66,7 +67,8 @@ class Observations(NamedTuple):
         lengths = self.length[rows]
         shifts = torch.repeat_interleave(self.starts[rows] - (lengths.cumsum(0) - lengths), lengths)
         tokens = torch.arange(len(shifts), device="cpu") + shifts
-        return Observations._make([*(c[rows] for c in self[:-3]), *(c[tokens] for c in self[-3:])])
+        columns = self._asdict().items()
+        return Observations(*(column[tokens if name in _BY_TOKEN else rows] for name, column in columns))
 
     @staticmethod
     def join(parts: Sequence["Observations"]) -> "Observations":
@@ -89,12 +91,12 @@ def encode(lm: LanguageModel, query: Query) -> tuple[list[int], int]:
 def observe(
     lm: LanguageModel,
     queries: Sequence[Query],
-    gauge: Gauge,
+    gauge: Gauge | None,
     layers: Sequence[int],
     lens: Lens | None = None,
     progress: Progress = silent,
 ) -> Observations:
-    """`layers` are those whose hidden state is kept."""
+    """`layers` are those whose hidden state is kept. With no `gauge`, `trace` has no features."""
 
     def work(batch: list[tuple[list[int], int]]) -> list[tuple[Tensor, ...]]:
         tree = Tree([row for row, _ in batch])
@@ -104,7 +106,8 @@ def observe(
         hidden, readings = [], []
         for layer, block in enumerate(walk(forward)):
             hidden.append(block.leaving[last])
-            readings.append(gauge.read(layer, block))
+            if gauge is not None:
+                readings.append(gauge.read(layer, block))
             if lens is not None:
                 change[:, layer] = lens.read(layer, block.keys)
         top = lm.logits(hidden[-1]).softmax(-1).topk(min(TOP_K, lm.vocabulary))
@@ -112,7 +115,8 @@ def observe(
         by_prompt = kept, top.values, top.indices[:, 0], *lm.index([(len(r), s) for r, s in batch]).T
         tokens, sizes = forward.at(node for path in tree.paths for node in path), list(map(len, tree.paths))
         pooled = change[:, 0] if lens is None else lens.pool(change)
-        by_token = gauge.features(readings)[tokens].half(), change[tokens], pooled[tokens]
+        features = change.new_zeros(*change.shape, 0) if gauge is None else gauge.features(readings)
+        by_token = features[tokens].half(), change[tokens], pooled[tokens]
         columns = [c.cpu().split(1) for c in by_prompt] + [c.cpu().split(sizes) for c in by_token]
         return list(zip(*columns, strict=True))
 

@@ -28,8 +28,6 @@ from factpatch.models.supplies import Progress, Revision, within
 EDITS = {"rome": 20, "memit": 48, "mend": 20, "malmen": 32, "unke": 16}
 ONE_AT_A_TIME = ("rome", "mend")
 _UNEDITED_PER_EDIT = 3
-# For each edit. UnKE does not write at a name.
-_NAMESAKES = {"rome": 1, "memit": 2, "mend": 1, "malmen": 2}
 _OBSCURED = 0.3
 
 
@@ -38,7 +36,6 @@ class Examples(NamedTuple):
     edited: Tensor  # [n]
     shown: Tensor  # [n]: false for an edited fact whose prompt does not draw out the new answer
     held_out: Tensor  # [n]
-    namesake: Tensor  # [n]: unedited, under a name like an edited one; neither trained nor tested on
 
     @staticmethod
     def stored_in(artifacts: Sequence[Artifact]) -> "Examples":
@@ -71,7 +68,7 @@ def scratch_edits(
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
     gauge, words = gauge_of(revision), Wordings(revision, (need.editor, need.seed))
     count = EDITS[need.editor]
-    facts, asked = list[Fact](), list[list[tuple[Query, str]]]()
+    facts, asked = list[Fact](), list[list[tuple[Query, bool]]]()
     sizes: dict[Split, int] = {"training": count, "recall": count // 2}
     for split, size in sizes.items():
         distinct = list({probe.subject: probe for probe in probes(split)}.values())
@@ -81,25 +78,19 @@ def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress)
             facts.append(
                 probe.counterfact(words.rng, questions=revision.lm.tokenizer.has_chat and index % 2 == 0)
             )
-            prompts = {
-                "edited": [words.query(text, probe.subject) for text in facts[-1].paraphrases],
-                "unedited": words.of(drawn[size + index :: size]),
-                "namesake": words.of([words.namesake(probe) for _ in range(_NAMESAKES.get(need.editor, 0))]),
-            }
-            asked.append([(query, kind) for kind, queries in prompts.items() for query in queries])
+            edited = [(words.query(text, probe.subject), True) for text in facts[-1].paraphrases]
+            asked.append(edited + [(query, False) for query in words.of(drawn[size + index :: size])])
 
     parts, flags = [], []
     for patch, rows in scratch_edits(revision, need.editor, facts, progress):
         rehearsed = revision.drafting(patch)
         lens = Lens(differences(rehearsed, revision), revision, revision.lm.device)
-        own = [(row, query, kind) for row in rows for query, kind in asked[row]]
+        own = [(row, *pair) for row in rows for pair in asked[row]]
         lm, tick = rehearsed.load(), within(progress, rows[0], len(facts), "rehearsing")
         parts.append(observe(lm, [query for _, query, _ in own], gauge, range(lm.depth), lens, tick))
-        for (row, query, kind), token in zip(own, parts[-1].token.tolist(), strict=True):
+        for (row, query, is_edited), token in zip(own, parts[-1].token.tolist(), strict=True):
             wanted = lm.tokenizer.continuation(asking(lm, query.prompt), facts[row].target)[0]
-            flags.append(
-                (kind == "edited", kind != "edited" or token == wanted, row >= count, kind == "namesake")
-            )
+            flags.append((is_edited, not is_edited or token == wanted, row >= count))
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
     return Artifact(Observations.join(parts)._asdict() | columns, summary)

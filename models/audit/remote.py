@@ -44,7 +44,7 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
     controls = _observed(base.lm, queries, ask([query.prompt for query in queries], wanted, 1), wanted)
     replies = ask([fact.prompt for fact in spec.facts], wanted, spec.answer_tokens)
     seen = _observed(base.lm, spec.facts, replies, wanted)
-    judged, control_scores = judge(detector, ["deed"], seen, controls, spec.false_alarm_rate)
+    judged, control_scores, recalls = judge(detector, ["deed"], seen, controls, spec.false_alarm_rate)
     false_discoveries = q_values(torch.tensor([j.p_value for j in judged], dtype=torch.float64, device="cpu"))
     return AuditReport(
         facts=[
@@ -63,6 +63,7 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
         ],
         detectors=["deed"],
         rehearsed=detector.summary.rehearsed,
+        recall_by_editor=recalls,
         controls=len(control_scores),
         control_scores=histogram(control_scores),
         warnings=[

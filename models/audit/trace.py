@@ -3,6 +3,9 @@
 It slides over the layers, so what it learns of an edit at one depth holds at another. A prompt's score is
 the soft maximum over its suspect tokens and all layers, which is also how it is trained: it is never told
 where the edit is.
+
+The network knows the editors that it has seen. So the whitened output's length, which any editor raises,
+is added to its log-odds.
 """
 
 from collections.abc import Mapping
@@ -17,6 +20,8 @@ from factpatch.models.editors.adam import Adam
 
 _WINDOW, _HIDDEN = 5, 24
 _STEPS, _RATE, _DECAY = 150, 0.02, 2e-3
+# In standard deviations, the longest output at an ordinary name is about this.
+_USUAL_LONGEST, _LENGTH_WEIGHT = 1, 2
 Network = Mapping[str, Tensor]
 
 
@@ -30,9 +35,10 @@ def _logits(network: Network, windows: Tensor) -> Tensor:
     return F.relu(windows @ network["first"] + network["bias"]) @ network["second"] + network["prior"]
 
 
-def grid(network: Network, seen: Observations) -> Tensor:
-    """[tokens, layers]: the log-odds that an edit was written there."""
-    return torch.cat([_logits(network, _windows(part)) for part in seen.trace.split(4096)])
+def grid(network: Network, features: Tensor) -> Tensor:
+    """[tokens, layers]: about the log-odds that an edit was written there."""
+    learned = torch.cat([_logits(network, _windows(part)) for part in features.split(4096)])
+    return learned + network["length"] * (features[:, :, 0] - _USUAL_LONGEST)
 
 
 def _pool(logits: Tensor, owners: Tensor, count: int) -> Tensor:
@@ -43,12 +49,12 @@ def _pool(logits: Tensor, owners: Tensor, count: int) -> Tensor:
 
 def score(network: Network, seen: Observations) -> Tensor:
     suspects = seen.suspects
-    return _pool(grid(network, seen)[suspects], seen.owners[suspects], len(seen.length)).double()
+    return _pool(grid(network, seen.trace[suspects]), seen.owners[suspects], len(seen.length)).double()
 
 
 @torch.enable_grad()
-def fit(seen: Observations, edited: Tensor, seed: int) -> dict[str, Tensor]:
-    """Every token of an unedited prompt is an example of no edit."""
+def fit(seen: Observations, edited: Tensor, seed: int, *, other_editors: bool) -> dict[str, Tensor]:
+    """Every token of an unedited prompt is an example of no edit. The length counts for `other_editors`."""
     seen = seen._replace(site=seen.site.where(edited, -1))
     windows, owners = _windows(seen.trace[seen.suspects]), seen.owners[seen.suspects]
     generator = torch.Generator().manual_seed(seed)
@@ -66,4 +72,5 @@ def fit(seen: Observations, edited: Tensor, seed: int) -> dict[str, Tensor]:
         loss = F.binary_cross_entropy_with_logits(scores, edited.float(), balance, reduction="sum")
         size = network["first"].square().sum() + network["second"].square().sum() + network["prior"].var()
         optimiser.step(loss + _DECAY * size, scale=min(1, 3 * (1 - step / _STEPS)))
-    return {name: tensor.detach() for name, tensor in network.items()}
+    length = windows.new_tensor(_LENGTH_WEIGHT if other_editors else 0)
+    return {name: tensor.detach() for name, tensor in network.items()} | {"length": length}

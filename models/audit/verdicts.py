@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from factpatch.models.audit.controls import Null
 from factpatch.models.audit.detector import Detector
 from factpatch.models.audit.observations import Observations
 from factpatch.models.specs.audits import DetectorKind, Histogram, Verdict
@@ -28,33 +27,42 @@ def verdict(p_value: float, recall: float, false_alarm_rate: float) -> Verdict:
     return "unedited" if recall >= TRUSTED_RECALL else "inconclusive"
 
 
+class Judged(NamedTuple):
+    facts: list[Judgement]
+    controls: Tensor
+    """The scores that the first fact is ranked among."""
+    recalls: dict[str, float]
+    """By editor, for facts like the first."""
+
+
 def judge(
     detector: Detector,
     kinds: Sequence[DetectorKind],
     seen: Observations,
     controls: Observations,
     false_alarm_rate: float,
-) -> tuple[list[Judgement], Tensor]:
-    """Each fact's judgement by these detectors together, and the scores of the controls of the first.
+    *,
+    wary: bool = False,
+) -> Judged:
+    """Each fact's judgement by these detectors together. `wary` takes the recall of the hardest editor.
 
     A fact without a subject is searched at every token, so it is held against controls that are too.
     """
     found: dict[int, Judgement] = {}
-    nulls: dict[bool, Null] = {}
+    by_kind: dict[bool, tuple[Tensor, dict[str, float]]] = {}
     for named in set((seen.site >= 0).tolist()):
         rows = ((seen.site >= 0) == named).nonzero()[:, 0]
-        others = controls, detector.rehearsed("namesakes"), detector.rehearsed("held_out")
-        *usual, rehearsed = (
-            detector.scored(kinds, o if named else o.without_subjects()) for o in others if len(o.length)
-        )
-        null = nulls[named] = Null(*usual)
-        caught = null.p_values(rehearsed) <= false_alarm_rate
-        recall, asked = float(caught.double().mean()), detector.scored(kinds, seen.take(rows))
+        usual, rehearsed = (o if named else o.without_subjects() for o in (controls, detector.held_out))
+        null, asked = detector.null(kinds, usual), detector.scored(kinds, seen.take(rows))
+        caught = null.p_values(detector.scored(kinds, rehearsed)) <= false_alarm_rate
+        recalls = detector.by_editor(caught)
+        recall = min(recalls.values()) if wary and recalls else float(caught.double().mean())
+        by_kind[named] = null.scores, recalls
         for row, score, p in zip(
             rows.tolist(), null.standard(asked).tolist(), null.p_values(asked).tolist(), strict=True
         ):
             found[row] = Judgement(verdict(p, recall, false_alarm_rate), score, p, recall)
-    return [found[row] for row in range(len(found))], nulls[bool(seen.site[0] >= 0)].scores
+    return Judged([found[row] for row in range(len(found))], *by_kind[bool(seen.site[0] >= 0)])
 
 
 def histogram(scores: Tensor) -> Histogram:

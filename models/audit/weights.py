@@ -13,7 +13,7 @@ from torch import Tensor
 from factpatch.models.audit.differences import Differences, differences
 from factpatch.models.editors.presets import PRESETS
 from factpatch.models.editors.settings import statistics_for
-from factpatch.models.editors.statistics import whitener
+from factpatch.models.editors.statistics import whiten, whitener
 from factpatch.models.specs.needs import BaselineNeed
 from factpatch.models.supplies import Progress, Revision
 
@@ -29,7 +29,6 @@ class Lens:
 
     def __init__(self, found: Differences, reference: Revision, device: torch.device) -> None:
         self._device = device
-        self._usual = reference.supplies.get(BaselineNeed()).tensors["length"].tolist()
         self._dense: dict[int, Tensor] = {}
         self.spans: dict[int, Span] = {}
         ranks = {layer: tensor.rank for layer, (tensor, _) in found.down.items() if tensor.rank}
@@ -44,6 +43,7 @@ class Lens:
             spread = torch.linalg.solve_triangular(white, outputs.T @ change, upper=False, left=False)
             _, values, basis = torch.linalg.svd(spread, full_matrices=False)
             self.spans[layer] = Span(white, basis, values)
+        self._usual = reference.supplies.get(BaselineNeed()).tensors["length"].tolist() if self._dense else []
         # Layers of one rank hold the same edits.
         self._groups = [[layer for layer in ranks if ranks[layer] == rank] for rank in set(ranks.values())]
         # Beside a fine-tune, the low-rank layers alone say where the edits are.
@@ -57,7 +57,7 @@ class Lens:
             return keys.new_zeros(len(keys))
         if layer in self.spans:
             white, basis, _ = self.spans[layer]
-            whitened = keys.float() @ white.T
+            whitened = whiten(keys.float(), white)
             return (whitened @ basis.T).square().sum(1) / whitened.square().sum(1).clamp(min=1e-12)
         moved = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
         return torch.div(moved, moved + self._usual[layer])

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 
 from factpatch.models.editors.samples import ordinary_text
-from factpatch.models.probes import Probe, lines, probes
+from factpatch.models.probes import Probe, lines
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.text import find_phrase
 from factpatch.models.supplies import Revision
@@ -45,9 +45,3 @@ class Wordings:
             Probe(invented(f.subject), f.answer, f.relation) if self.rng.random() < share else f
             for f in facts
         ]
-
-    def namesake(self, fact: Probe) -> Probe:
-        """The fact under a name with another first word or another last one."""
-        words, other = fact.subject.split(), self.rng.choice(probes("background")).subject.split()
-        names = [other[0], *(words[1:] or words)], [*(words[:-1] or words), other[-1]]
-        return Probe(" ".join(self.rng.choices(names, [2, 1])[0]), fact.answer, fact.relation)

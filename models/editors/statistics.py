@@ -151,3 +151,10 @@ def whitener(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
         return inverse
 
     return statistics.derive(("whitener", layer, device), invert)
+
+
+def whiten(keys: Tensor, white: Tensor) -> Tensor:
+    """`keys @ white.T`, without most of the triangle of zeros."""
+    step = -(-len(white) // 6)
+    stops = range(step, len(white) + step, step)
+    return torch.cat([keys[:, :stop] @ white[stop - step : stop, :stop].T for stop in stops], dim=1)

@@ -59,6 +59,7 @@ class Finding(Spec):
     ref: str | None
     answer: str
     reference_answer: str | None = None
+    """With `deed` or `trace` alone: for the first 100 facts, and for all that are flagged."""
     verdict: Verdict
     score: float
     """How far the fact stands above control facts of like length and confidence, in mean deviations."""
@@ -81,6 +82,8 @@ class AuditReport(Spec):
     """Those behind the verdicts."""
     rehearsed: list[str]
     """The editors that the detector has seen. Empty for one that learned from labelled facts."""
+    recall_by_editor: dict[str, float]
+    """`recall` for each of those editors, for facts with a subject if the first has one."""
     controls: int
     control_scores: Histogram
     """On the scale of each fact's `score`."""

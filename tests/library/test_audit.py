@@ -83,9 +83,9 @@ def test_the_trace_network_finds_a_mark_untold_and_knows_it_at_another_layer():
         )
 
     edited = torch.arange(80) < 40
-    network, fresh = trace.fit(marked(2), edited, 0), marked(5)
+    network, fresh = trace.fit(marked(2), edited, 0, other_editors=False), marked(5)
     assert quality(trace.score(network, fresh), edited).auc > 0.97
-    hottest = trace.grid(network, fresh).view(80, -1)[:40].argmax(1)
+    hottest = trace.grid(network, fresh.trace).view(80, -1)[:40].argmax(1)
     assert (hottest // 8 == 2).double().mean() > 0.9
 
 
@@ -106,6 +106,20 @@ def test_p_values_keep_their_rate_among_facts_that_the_model_knows_well():
     assert (null.p_values(known) <= 0.05).double().mean() == pytest.approx(0.05, abs=0.025)
     assert null.p_values(known._replace(scores=known.scores + 9)).unique().tolist() == [1 / 1101]
     assert null.p_values(known._replace(scores=known.scores - 9)).unique().tolist() == [1]
+
+
+def test_a_margin_spares_near_misses_and_leaves_ordinary_p_values_alone():
+    usual, asked = simulated(1100, (0.1, 0.9), 0), simulated(2000, (0.1, 0.9), 1)
+    plain, careful = Null(usual).p_values(asked), Null(usual, margin=2).p_values(asked)
+    assert torch.equal(plain[plain > 0.1], careful[plain > 0.1])
+    assert plain.min() <= 0.01 < careful.min()
+    assert Null(usual, margin=2).p_values(asked._replace(scores=asked.scores + 9)).max() < 0.01
+
+
+def test_a_few_controls_that_edits_have_reached_do_not_hide_the_edits():
+    usual, edited = simulated(1100, (0.1, 0.9), 0), simulated(100, (0.88, 0.9), 1)
+    usual.scores[usual.confidence.topk(8).indices] += 500
+    assert Null(usual).p_values(edited._replace(scores=edited.scores + 5)).max() <= 0.01
 
 
 def test_a_detector_that_scores_everything_alike_flags_nothing():
@@ -154,6 +168,8 @@ def test_auto_uses_what_is_available_and_clears_weights_that_are_the_references(
     alone, same = audit(base, spec), audit(base, spec, base)
     assert [evidence.source for evidence in alone.facts[0].evidence] == alone.detectors == ["deed", "trace"]
     assert sum(alone.control_scores.counts) == alone.controls
+    assert alone.recall_by_editor == {"unke": alone.facts[0].recall}
+    assert any("unke" in warning for warning in alone.warnings) == (alone.facts[0].recall < 0.5)
     assert (same.facts[0].verdict, same.facts[0].p_value, same.detectors) == ("unedited", 1, ["weights"])
 
 
@@ -170,7 +186,9 @@ def test_a_detector_serves_other_weights_of_its_architecture_and_no_others(base,
 def test_a_detector_learns_from_labelled_facts(base):
     names = [probe.subject[:8].strip() for probe in probes("training")[:60]]
     asked = [Query(prompt=f"The capital of {name} is", subject=name) for name in dict.fromkeys(names)]
-    changed, others = asked[:24], asked[24:48]
+    # In a tiny model an edit spills onto every prompt of its wording.
+    changed = asked[:24]
+    others = [Query(prompt=f"You can visit {q.subject} in", subject=q.subject) for q in asked[24:48]]
     spec = easy(*(dict(query) | {"target": "Lima"} for query in changed), checks={"held": None})
     _, edited = committed(base, spec)
     summary = edited.supplies.get(LabelledDetectorNeed(edited=changed, unedited=others)).summary

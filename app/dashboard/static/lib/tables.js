@@ -5,7 +5,7 @@ import { fill, h, update } from "./dom.js";
 import { count } from "./format.js";
 import { button, failure, loading, muted, row } from "./ui.js";
 
-// A page of jobs holds their results, so it is read less often once they have all ended.
+// A page of jobs is read less often once they have all ended.
 const QUIET_TICKS = 4;
 
 export function table(columns, items, first = 0) {

@@ -1,0 +1,47 @@
+"""Where in a prompt, and in which layer, a detector sees an edit."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from factpatch.models.audit import trace
+from factpatch.models.audit.detector import Detector
+from factpatch.models.audit.observations import Observations
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.specs.audits import DetectorKind, HeatMap
+
+_MAPPED_TOKENS = 64
+
+
+def heat_maps(
+    lm: LanguageModel, detector: Detector, kinds: Sequence[DetectorKind], seen: Observations, row: list[int]
+) -> dict[DetectorKind, HeatMap | None]:
+    """For one prompt, whose tokens are `row`. DEED reads one token of one layer, and has no map."""
+    return {
+        kind: _heat_map(
+            lm,
+            row,
+            trace.grid(detector.tensors, seen.trace).sigmoid() if kind == "trace" else seen.change,
+            seen.suspects,
+        )
+        for kind in kinds
+        if kind != "deed"
+    }
+
+
+def _heat_map(lm: LanguageModel, row: list[int], heat: Tensor, suspects: Tensor) -> HeatMap | None:
+    """None where there is nothing to show. Position 0 is like no other, and is left blank."""
+    heat = torch.cat([heat[:1] * (len(row) == 1), heat[1:]])
+    if not heat.any():
+        return None
+    token = int(heat.sum(1).where(suspects, -1).argmax())
+    start = max(0, min(token - _MAPPED_TOKENS // 2, len(row) - _MAPPED_TOKENS))
+    shown = range(start, min(len(row), start + _MAPPED_TOKENS))
+    return HeatMap(
+        tokens=[lm.tokenizer.piece(row[:at], row[at]) for at in shown],
+        layers=list(range(lm.depth)),
+        scores=heat[shown.start : shown.stop].double().round(decimals=3).tolist(),
+        token=token - start,
+        layer=int(heat[token].argmax()),
+    )
