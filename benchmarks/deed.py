@@ -17,8 +17,8 @@ from benchmarks import deed_figures
 from benchmarks.common import Row, open_model, parser, percent, report
 from benchmarks.trials import EDITORS, Kind, Trial, trial
 from factpatch.models.audit import deed
-from factpatch.models.audit.detector import quality
 from factpatch.models.audit.observations import Observations
+from factpatch.models.audit.training import quality
 from factpatch.models.specs.audits import FeatureSet
 
 TRAINING = 63

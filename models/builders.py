@@ -3,8 +3,8 @@
 from factpatch.models.artifact import Artifact
 from factpatch.models.audit.baseline import build_baseline
 from factpatch.models.audit.controls import build_controls
-from factpatch.models.audit.detector import build_detector, build_labelled_detector
 from factpatch.models.audit.rehearsal import build_rehearsal
+from factpatch.models.audit.training import build_detector, build_labelled_detector
 from factpatch.models.editors.calibration import build_calibration
 from factpatch.models.editors.learned.training import train_hypernetwork
 from factpatch.models.editors.samples import build_samples

@@ -8,9 +8,9 @@ from factpatch.models.artifact import Artifact
 from factpatch.models.audit import controls, deed, rehearsal, trace
 from factpatch.models.audit.baseline import FEATURES, gauge_of
 from factpatch.models.audit.controls import Null, Scored, q_values
-from factpatch.models.audit.detector import quality
 from factpatch.models.audit.observations import Observations, observe
 from factpatch.models.audit.run import audit
+from factpatch.models.audit.training import quality
 from factpatch.models.audit.verdicts import verdict
 from factpatch.models.probes import probes
 from factpatch.models.specs.audits import AuditSpec
