@@ -21,10 +21,9 @@ Import = Job[ImportResult]
 _ZIP = "application/zip"
 _FILE: Responses = {
     200: {"content": {_ZIP: {}}},
-    206: {
-        "content": {_ZIP: {}},
-        "description": "The `Range` that was asked for, unless the file is in a bucket",
-    },
+    206: {"content": {_ZIP: {}}, "description": "The `Range` asked for. A bucket's file comes whole."},
+    400: {"content": {"text/plain": {}}, "description": "The `Range` cannot be read"},
+    416: {"description": "The `Range` lies outside the file"},
 }
 
 

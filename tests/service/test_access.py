@@ -18,6 +18,7 @@ from factpatch.app.schemas.keys import Scope
 from factpatch.app.store import jobs, keys, limits
 from factpatch.app.store.sweeper import prune_events
 from factpatch.app.store.tables import JobRow, now
+from factpatch.models.specs import facts as fact_specs
 from tests.service.api import Api, fact, ok, refused, result_of
 from tests.service.site import on_sqlite, open_site
 
@@ -144,6 +145,39 @@ def test_too_many_facts_and_too_long_a_text_are_refused_with_the_limit(api, mode
     monkeypatch.setattr(limits, "MOST_ITEMS", 2)
     assert refused(api.post_edit(model, *[fact()] * 3), 422)["errors"][0]["field"] == "facts"
     assert api.items("/edits", model=model) == []
+
+
+@on_sqlite
+def test_an_edit_of_ten_thousand_facts_is_accepted_whole(site, api, model):
+    facts = [fact(f"Place {number}", ref=f"row {number}") for number in range(10_000)]
+    job = api.edit(model, *facts)
+    with site.store.read() as session:
+        stored = jobs.request_of(jobs.get(session, job["id"]))["facts"]
+    assert [each["ref"] for each in stored] == [each["ref"] for each in facts]
+
+
+def test_a_long_body_is_refused_before_its_facts_are_validated(tmp_path, checkpoints, monkeypatch):
+    def post(*facts, **headers):
+        return api.post_edit(model, *facts, headers=headers)
+
+    many, validated = [fact(f"Place {number}") for number in range(1000)], []
+    monkeypatch.setattr(fact_specs, "find_phrase", lambda *_: validated.append(1) or (0, 1))
+    monkeypatch.setattr(limits, "MOST_ITEMS", len(many))
+    with open_site(tmp_path, checkpoints, max_queued=1) as site:
+        api, model = site.api, site.register(checkpoints / "a/tiny")
+        assert refused(post(*many[1:], fact(target=" ")), 422)["errors"][0]["field"] == "facts.999.target"
+        for body, cause in (("[" * 70_000, "nested too deeply"), ("{" + " " * 70_000, "not JSON")):
+            reply = api.post("/edits", content=body, headers={"Content-Type": "application/json"})
+            assert cause in refused(reply, 422)["detail"]
+
+        validated.clear()
+        assert refused(post(*many, fact()), 422)["code"] == "past-limit"
+        assert validated == []
+        first = ok(post(*many, **{"Idempotency-Key": "a"}))
+        assert len(validated) == len(many)
+        assert refused(post(*many), 429)["code"] == "queue-full"
+        assert len(validated) == len(many)
+        assert ok(post(*many, **{"Idempotency-Key": "a"}))["id"] == first["id"]
 
 
 @on_sqlite
