@@ -23,7 +23,7 @@ class Observe:
         self._app = app
         self._seconds = Histogram(
             "factpatch_http_request_seconds",
-            "The time to answer a request",
+            "The time to answer a request, less any wait that it asked for",
             ["method", "route", "status"],
             buckets=_BUCKETS,
             registry=registry,
@@ -51,8 +51,9 @@ class Observe:
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # Labels come from closed sets, so that no client can make new series.
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-        self._seconds.labels(method, getattr(scope.get("route"), "path", "other"), status).observe(seconds)
-        key = scope.get("state", {}).get("key")
+        route, state = getattr(scope.get("route"), "path", "other"), scope.get("state", {})
+        self._seconds.labels(method, route, status).observe(seconds - state.get("waited", 0))
+        key = state.get("key")
         fields = {"method": method, "path": scope["path"], "status": status, "seconds": round(seconds, 4)}
         level = logging.DEBUG if method == "GET" and status < 500 else logging.INFO
         log.log(level, "%s %r: %d", method, scope["path"], status, extra=fields | {"key": key and key.name})

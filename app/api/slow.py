@@ -44,10 +44,12 @@ class Patience:
         """The job when it has ended, or as it is when the time is up or the gateway stops."""
         if not job.active or not await self._lasts():
             return job
+        began = time.monotonic()
         async with self.watcher.watching(job.id) as watch:
             while job.active and await self._lasts():
                 if await watch.news(min(self.deadline - time.monotonic(), _HANG_UP_SECONDS)):
                     job = await self._again(job)
+        self.request.state.waited = time.monotonic() - began
         return await self._again(job) if job.active else job
 
     async def _lasts(self) -> bool:

@@ -9,6 +9,7 @@ from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.completions import Prompt, Sampling
 
 MOST_COMPLETIONS = 2048
+LONGEST_PROMPT = 10**6
 Count = Annotated[int, Field(ge=1, le=10**6)]
 Rivals = Annotated[StrictInt, Field(ge=0, le=1000)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -24,10 +25,17 @@ def _as_prompts(value: Any) -> Any:
     return [value] if one else value
 
 
-def _not_empty(prompt: str | list[int]) -> str | list[int]:
+def _readable(prompt: str | list[int]) -> str | list[int]:
     if not prompt:
         raise ValueError("is empty; give some text or token ids")
+    _check_length(len(prompt))
     return prompt
+
+
+def _check_length(length: int) -> None:
+    """Only a worker knows the model's context, and it would take minutes to tokenise the longest body."""
+    if length > LONGEST_PROMPT:
+        raise ValueError(f"a prompt has {length:,} characters or ids, and may have {LONGEST_PROMPT:,}")
 
 
 Stops = Annotated[
@@ -36,7 +44,7 @@ Stops = Annotated[
     BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
 ]
 Prompts = Annotated[
-    list[Annotated[Text | list[StrictInt], AfterValidator(_not_empty)]],
+    list[Annotated[Text | list[StrictInt], AfterValidator(_readable)]],
     Field(min_length=1),
     BeforeValidator(_as_prompts, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
 ]
@@ -153,6 +161,11 @@ class ChatRequest(_Request):
     def _rivals_need_logprobs(self) -> Self:
         if self.top_logprobs and not self.logprobs:
             raise ValueError("`top_logprobs` needs `logprobs`; set it to true")
+        return self
+
+    @model_validator(mode="after")
+    def _is_not_too_long(self) -> Self:
+        _check_length(sum(len(message.plain()["content"]) for message in self.messages))
         return self
 
     @property

@@ -1,6 +1,7 @@
 from datetime import datetime
+from typing import Annotated
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from factpatch.app.schemas.common import Version, View
 from factpatch.models.specs.base import Spec, Text
@@ -11,7 +12,7 @@ class TagRequest(Spec):
 
     revision: Version
     """A revision's number, or another tag."""
-    note: Text | None = None
+    note: Annotated[Text, Field(max_length=100_000)] | None = None
 
 
 class Tag(View):

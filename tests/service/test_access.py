@@ -145,6 +145,13 @@ def test_too_many_facts_and_too_long_a_text_are_refused_with_the_limit(api, mode
     monkeypatch.setattr(limits, "MOST_ITEMS", 2)
     assert refused(api.post_edit(model, *[fact()] * 3), 422)["errors"][0]["field"] == "facts"
     assert api.items("/edits", model=model) == []
+    said = {"role": "user", "content": "a" * 500_001}
+    for path, body in (
+        ("completions", {"prompt": "a" * 1_000_002}),
+        ("chat/completions", {"messages": [said] * 2}),
+    ):
+        error = api.post(f"/v1/{path}", json={"model": model} | body).json()["error"]
+        assert "has 1,000,002 characters or ids, and may have 1,000,000" in error["message"]
 
 
 @on_sqlite
