@@ -26,6 +26,15 @@ _STOP_SECONDS = 20
 _LOOKS_PER_LEASE = 6
 
 
+def worker_environment(settings: Settings) -> dict[str, str]:
+    """Each worker has a thread for every core, so that one alone gets them all.
+
+    By default a thread spins for milliseconds at a barrier, on the core that another worker needs.
+    """
+    spinning = {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "10000"}
+    return {**spinning, **os.environ, **settings.environment()}
+
+
 def lanes_of(count: int) -> list[list[Lane]]:
     """One worker takes both lanes. Of several, the first answers questions."""
     return [list(LANES)] if count == 1 else [["batch" if index else "interactive"] for index in range(count)]
@@ -57,8 +66,12 @@ def supervising(settings: Settings, store: Store) -> Iterator[None]:
 
 
 class _Child:
+    process: subprocess.Popen[bytes]
+    _missed: int | None
+    """How many looks in a row have not found it among the live workers."""
+
     def __init__(self, settings: Settings) -> None:
-        self._environment = os.environ | settings.environment()
+        self._environment = worker_environment(settings)
         self._start()
 
     def revive(self, store: Store) -> None:
@@ -97,7 +110,7 @@ class _Child:
     def _start(self) -> None:
         """In a session of its own, so that Ctrl-C reaches only us. It gets our pid, to exit if we die."""
         self._started = time.monotonic()
-        self._missed: int | None = None
+        self._missed = None
         self.process = subprocess.Popen(
             [*WORKER_COMMAND, str(os.getpid())],
             env=self._environment,

@@ -64,6 +64,10 @@ class _Consumer(SimpleWorker):
             raise StopRequested
         super().heartbeat(*args, **kwargs)
 
+    def handle_exception(self, job: Job, *exc_info: Any) -> None:
+        """Redis was wiped under a message, which has done its work by arriving."""
+        log.warning("RQ could not settle a wake-up: %s", exc_info[1])
+
     def subscribe(self) -> None:
         """RQ's remote commands cannot stop this kind of worker, and their thread can hold up a shutdown."""
 

@@ -44,7 +44,7 @@ def worker(
 ) -> None:
     """Run one worker. It exits when it cannot go on safely, so have something restart it."""
     from factpatch.app.store.migrate import open_store
-    from factpatch.app.supervisor import WORKER_COMMAND
+    from factpatch.app.supervisor import WORKER_COMMAND, worker_environment
 
     settings = Settings(
         **given(lanes=lanes, worker_models=models, data_dir=data_dir, device=device, dtype=dtype)
@@ -54,7 +54,7 @@ def worker(
     store = open_store(settings)
     store.blobs.probe()
     store.engine.dispose()
-    os.execve(WORKER_COMMAND[0], WORKER_COMMAND, os.environ | settings.environment())
+    os.execve(WORKER_COMMAND[0], WORKER_COMMAND, worker_environment(settings))
 
 
 def _has_worker_here(settings: Settings) -> bool:

@@ -53,7 +53,7 @@ class Wakeups:
             for name in queues:
                 queue = Queue(name, connection=self._redis, serializer=JSONSerializer)
                 if queue.count < _MOST_PENDING:
-                    queue.enqueue(wake_up, job_timeout=-1, result_ttl=0)
+                    queue.enqueue(wake_up, job_timeout=-1, result_ttl=0, failure_ttl=60)
         except RedisError as error:
             log.warning("Redis does not answer: %s", error)
 

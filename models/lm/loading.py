@@ -129,6 +129,7 @@ def load(
                 "Restore its files, or register it under a new name.",
             )
     _screen(folder)
+    weight_files(folder)
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     transformers.logging.disable_progress_bar()

@@ -1,4 +1,7 @@
 import json
+import pickle
+import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -60,6 +63,88 @@ def test_a_damaged_checkpoint_is_refused_with_the_reason(folder, name, content, 
         (folder / name).write_text(content)
     with pytest.raises(Refusal, match=reason):
         loading.inspect(folder)
+
+
+class Payload:
+    def __init__(self, marker):
+        self.marker = marker
+
+    def __reduce__(self):
+        return Path.touch, (self.marker,)
+
+
+def assert_refused(folder, reason):
+    for attempt in (loading.inspect, loading.load):
+        with pytest.raises(Refusal, match=reason):
+            attempt(folder)
+
+
+def test_a_pickle_is_never_opened(folder, tmp_path):
+    marker, content = tmp_path / "ran", pickle.dumps(Payload(tmp_path / "ran"))
+    (folder / "pytorch_model.bin").write_bytes(content)
+    loading.load(folder, expected=loading.inspect(folder).digests)
+    (folder / "model.safetensors").write_bytes(content)
+    assert_refused(folder, "cannot be read")
+    (folder / "model.safetensors").unlink()
+    assert_refused(folder, "safetensors")
+    index = {"metadata": {}, "weight_map": {"lm_head.weight": "pytorch_model.bin"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert_refused(folder, "Only safetensors")
+    assert not marker.exists()
+    pickle.loads(content)
+    assert marker.exists()
+
+
+def plant_code(folder, marker, *modules):
+    for module in modules:
+        (folder / module).parent.mkdir(exist_ok=True)
+        (folder / module).write_text(f"open({str(marker)!r}, 'w').close()")
+
+
+@pytest.mark.parametrize(
+    ("name", "auto_map"),
+    [
+        ("config.json", {"AutoModelForCausalLM": "own.GPT2LMHeadModel"}),
+        ("config.json", {"AutoConfig": "own.Config"}),
+        ("tokenizer_config.json", {"AutoTokenizer": [None, "own.Tokenizer"]}),
+        ("tokenizer_config.json", ["own.Tokenizer", None]),
+    ],
+)
+def test_a_checkpoint_that_names_its_own_code_is_refused(folder, tmp_path, name, auto_map):
+    plant_code(folder, tmp_path / "ran", "own.py")
+    amend(folder / name, auto_map=auto_map)
+    assert_refused(folder, "own code")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_phi3_loads_without_the_code_that_it_ships(tmp_path):
+    folder = save_tiny(tmp_path / "model", "phi3", taught=False)
+    plant_code(folder, tmp_path / "ran", "modeling_phi3.py", "custom_generate/generate.py")
+    amend(folder / "config.json", auto_map={"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"})
+    loading.load(folder, expected=loading.inspect(folder).digests)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("adapter_config.json", "base_model_name_or_path"),
+        ("config.json", "transformers_weights"),
+        ("config.json", "configuration_files"),
+        ("tokenizer_config.json", "fast_tokenizer_files"),
+        ("tokenizer_config.json", "vocab"),
+        ("model.safetensors.index.json", "weight_map"),
+    ],
+)
+def test_a_checkpoint_may_not_point_at_files_elsewhere(folder, tmp_path, name, key):
+    outside = shutil.copytree(folder, tmp_path / "outside")
+    if key == "weight_map":
+        (folder / "model.safetensors").unlink()
+        outside = {"lm_head.weight": "../outside/model.safetensors"}
+    if not (folder / name).exists():
+        (folder / name).write_text("{}")
+    amend(folder / name, **{key: outside if key == "weight_map" else str(outside)})
+    assert_refused(folder, "adapter|redirects|Only safetensors")
 
 
 def test_a_missing_tensor_is_not_filled_with_noise(folder):

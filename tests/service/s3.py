@@ -6,6 +6,7 @@ import socket
 import subprocess
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from tests.service.servers import program, until
 
@@ -112,3 +113,6 @@ def s3_server(folder):
             yield server
         finally:
             child.kill()
+            # It has no flag for these.
+            for name, port in ports.items():
+                Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)

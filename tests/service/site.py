@@ -42,12 +42,15 @@ class Site:
     def edit(self, model, *facts, **fields):
         return result_of(self.finish(self.api.edit(model, *facts, **fields)))
 
+    def weights(self, ref):
+        with self.store.read() as session:
+            return lineage.weights(session, *split_ref(ref))
+
     @contextmanager
     def serving(self, ref, worker=None):
         """The language model as a worker holds it to answer questions."""
         loaded = (worker or self.worker).loaded
-        with self.store.read() as session:
-            weights = lineage.weights(session, *split_ref(ref))
+        weights = self.weights(ref)
         with loaded.hold([weights]) as [lm]:
             lm.weights.set(loaded.patches(weights))
             yield lm

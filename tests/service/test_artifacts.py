@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from sqlalchemy import update
 from typer.testing import CliRunner
 
 from factpatch.app.cli import cli
-from factpatch.app.store import garbage, lineage, verification
+from factpatch.app.store import garbage, lineage, snapshots, verification
 from factpatch.app.store.tables import RevisionRow
 from factpatch.workers import history
 from tests.service.api import fact, ok, refused, result_of
@@ -78,6 +79,31 @@ def test_an_editor_gets_the_keys_of_the_facts_inside_a_snapshot(site, long):
     patches = site.worker.loaded.patches(weights(site, long, 5), sites=True)
     facts = {fact for patch in patches for sites in patch.sites for row in sites.facts for fact in row}
     assert {fact.split()[3] for fact in facts} == {"france", "peru", "japan", "spain", "egypt"}
+
+
+def test_a_revision_whose_snapshot_was_thinned_loads_the_same_from_an_earlier_one(
+    site, checkpoints, monkeypatch
+):
+    name = site.register(checkpoints / "a/tiny")
+    monkeypatch.setattr(history, "PATCHES_PER_SNAPSHOT", 1)
+    for country in ("France", "Peru", "Japan"):
+        site.edit(name, fact(country, "Rome"))
+    ok(site.api.put(f"/models/{name}/tags/live", json={"revision": 2}))
+    site.edit(name, fact("Spain", "Oslo"))
+    before = served(site, f"{name}@3")
+    monkeypatch.setattr(snapshots, "spread", lambda *_: set())
+    site.edit(name, fact("Egypt", "Oslo"))
+    assert [len(weights(site, name, number).patches) for number in range(1, 6)] == [1, 1, 2, 1, 1]
+    assert torch.equal(served(site, f"{name}@3"), before)
+    assert verification.verify(site.store).faults == []
+
+
+def test_snapshots_grow_with_the_logarithm_of_the_history_and_old_ones_remain():
+    kept = set()
+    for head in range(32, 32_001, 32):
+        kept = snapshots.spread(kept, head) | {head}
+    assert len(kept) <= 13
+    assert all(newer - older <= 4 * (head - newer + 32) for older, newer in pairwise(sorted(kept)))
 
 
 def test_one_flipped_byte_is_found_and_the_revision_is_not_served(site, long):

@@ -75,10 +75,10 @@ def test_retiring_cancels_the_jobs_and_keeps_the_log_and_the_name(site, api, mod
 
 
 @on_sqlite
-def test_weights_that_changed_on_disk_are_not_loaded(site, api, unseen, checkpoints):
-    model = site.register(unseen)
-    shutil.copy(checkpoints / "b/tiny/model.safetensors", unseen)
-    assert "weights changed" in site.finish(api.edit(model))["error"]["detail"]
+def test_a_worker_reads_nothing_outside_its_own_roots(site, api, unseen, tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "worker", site.new_worker(model_roots=[tmp_path]))
+    monkeypatch.setattr(loading, "inspect", lambda _: pytest.fail("The folder was read"))
+    assert site.finish(api.register("unseen", unseen))["error"]["code"] == "outside-model-roots"
 
 
 @on_sqlite
