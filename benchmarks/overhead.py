@@ -105,6 +105,7 @@ def measure(
     return {
         "deployment": "PostgreSQL and Redis" if scaled else "embedded",
         "added, median ms": round(statistics.median(added), 1),
+        "added, least ms": round(min(added), 1),
         "added, p90 ms": round(statistics.quantiles(added, n=10)[-1], 1),
         "before the edit, ms": round(statistics.median(before), 1),
         "after it, ms": round(statistics.median(after), 1),

@@ -59,6 +59,11 @@ def show(shape: type[Shape], session: Session, job: JobRow, **more: object) -> S
     return _Queue(session, [job]).show(shape, job, job.result, **more)
 
 
+def sketch(shape: type[Shape], session: Session, job: JobRow) -> Shape:
+    """Without its place in the queue, for a job that will be read again before it is shown."""
+    return _Queue(session, []).show(shape, job, job.result)
+
+
 def read(shape: type[Shape], store: Store, id: str, kind: JobKind | None = None) -> Shape:
     with store.read() as session:
         return show(shape, session, jobs.get(session, id, kind))
@@ -99,6 +104,8 @@ def _queued(session: Session, job: JobRow, place: int) -> str:
 def _status(job: JobRow, result: Json | None) -> str:
     if job.error:
         return f"Failed. {job.error['detail']}"
+    if job.status == "queued":
+        return "Queued."
     if job.status == "cancelled":
         return "Cancelled."
     if job.status == "succeeded":

@@ -40,21 +40,23 @@ class Patience:
     request: Request
     deadline: float
 
+    @property
+    def remains(self) -> bool:
+        return not self.watcher.closed and time.monotonic() < self.deadline
+
     async def outlast(self, job: Shape) -> Shape:
         """The job when it has ended, or as it is when the time is up or the gateway stops."""
-        if not job.active or not await self._lasts():
+        if not job.active or not self.remains:
             return job
         began = time.monotonic()
         async with self.watcher.watching(job.id) as watch:
-            while job.active and await self._lasts():
+            while job.active and self.remains:
                 if await watch.news(min(self.deadline - time.monotonic(), _HANG_UP_SECONDS)):
                     job = await self._again(job)
+                elif await self.request.is_disconnected():
+                    break
         self.request.state.waited = time.monotonic() - began
         return await self._again(job) if job.active else job
-
-    async def _lasts(self) -> bool:
-        over = self.watcher.closed or time.monotonic() >= self.deadline
-        return not over and not await self.request.is_disconnected()
 
     async def _again(self, job: Shape) -> Shape:
         # The job is accepted, so an outage must not turn the reply into an error.
@@ -105,7 +107,8 @@ class Submission:
                 job = submit(session)
                 job.idempotency_key, job.fingerprint = key, fingerprint
                 limits.check_queue(session, job, self.settings.max_queued)
-            shown = job_views.show(shape, session, job)
+            # Whatever is asked before the commit delays the worker.
+            shown = (job_views.sketch if self.patience.remains else job_views.show)(shape, session, job)
         log.info("Job %s (%s) is accepted", job.id, job.kind, extra={"job": job.id})
         return shown
 

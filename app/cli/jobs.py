@@ -48,5 +48,8 @@ def workers(json: Json = False, url: Url = DEFAULT_URL) -> None:
     """List the live workers."""
     with connect(url) as client:
         found = list(client.workers())
-    rows = [(w.id, w.host, *map(", ".join, (w.lanes, w.takes or ["any"], w.models)), w.job) for w in found]
+    rows = [
+        (w.id, w.host, ", ".join(w.lanes), ", ".join(w.takes or ["any"]), ", ".join(w.models), w.job)
+        for w in found
+    ]
     display.listing(json, found, ["id", "host", "lanes", "takes", "loaded", "job"], rows)
