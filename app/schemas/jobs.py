@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from factpatch.app.schemas.common import GenericView, Lane, ProblemDetails, View
 
@@ -58,7 +58,7 @@ class Job(GenericView, Generic[Result]):
     attempts: int
     cancel_requested: bool
     progress: Step | None
-    request: dict[str, JsonValue] = Field(description="What was asked, without the facts.")
+    request: dict[str, Any] = Field(description="What was asked, without the facts.")
     result: Result | None = Field(
         description="In a list, its `facts`, `undone`, `candidates` and `tensors` hold only the first 3."
     )
@@ -72,7 +72,8 @@ class Job(GenericView, Generic[Result]):
         return self.status in ACTIVE
 
 
-AnyJob = Job[dict[str, JsonValue]]
+# Validating each value as a `JsonValue` would be half the cost of a page of jobs.
+AnyJob = Job[dict[str, Any]]
 
 
 class JobEvent(View):
