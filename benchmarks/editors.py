@@ -34,6 +34,9 @@ class Benchmark(NamedTuple):
     editors: tuple[str, ...] = tuple(EDITORS)
     """Only UnKE is made for passages."""
 
+    def minutes(self, args: argparse.Namespace) -> float:
+        return args.chat_minutes if self.chat else args.minutes
+
     @property
     def columns(self) -> dict[str, Metric]:
         names = ("efficacy", "paraphrase", "locality", "other")
@@ -88,7 +91,7 @@ def measure(
     cases, shared = inputs(benchmark, args)
     options = {}
     if editor in ("mend", "malmen"):
-        supplies.get(need := HypernetworkNeed(method=editor, minutes=args.minutes))
+        supplies.get(need := HypernetworkNeed(method=editor, minutes=benchmark.minutes(args)))
         options["hypernetwork"] = supplies.id(need)
     size = 1 if editor in ("rome", "mend") else 4 if name == "UnKEBench" else None
     spec = EvaluationSpec(
@@ -135,6 +138,7 @@ def main() -> None:
     arguments.add_argument(
         "--minutes", type=float, default=10, help="of hypernetwork training on the probe set"
     )
+    arguments.add_argument("--chat-minutes", type=float, default=3.0, help="the same for the chat model")
     arguments.add_argument("--corpus-tokens", type=int, default=1024, help="for perplexity, on each copy")
     arguments.add_argument("--choices", default="unkebench/mmlu-sample.jsonl", help="an MMLU file in --data")
     arguments.add_argument("--cells", type=Path, default=RESULTS / "cells", help="keeps the finished cells")
@@ -149,7 +153,7 @@ def main() -> None:
         results = {}
         for editor in (editor for editor in args.editors if editor in BENCHMARKS[name].editors):
             key = [model, args.start, args.records, args.corpus_tokens, args.choices]
-            key += [args.minutes] * (editor in ("mend", "malmen"))
+            key += [BENCHMARKS[name].minutes(args)] * (editor in ("mend", "malmen"))
             cell = (
                 args.cells
                 / f"{name}-{editor}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]}.json"
