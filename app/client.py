@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
 from os import PathLike
 from pathlib import Path
 from typing import Self, TypeVar
@@ -51,7 +52,9 @@ SUFFIXES = {
 }
 """What each kind of job can be downloaded as."""
 _POLL_SECONDS = 0.25
-_WATCH_SECONDS = 1
+# Each look takes CPU from a worker on the same machine, and a long job needs fewer.
+_WATCH_SECONDS = (1,) * 10
+_SLOWEST_WATCH_SECONDS = 3
 _WAIT_SECONDS = 25
 _OUTAGE_SECONDS = 30
 _PAGE = 1000
@@ -227,15 +230,15 @@ class Client:
         return self._api.pages(Page[Worker], "/workers")
 
     def wait(self, job: Job[Result], watch: Callable[[Job[Result]], None] | None = None) -> Result:
-        """Shows `watch` the job every second until it ends. Raises if it fails or is cancelled."""
-        route, seconds = path("jobs", job.id), _WATCH_SECONDS if watch else _WAIT_SECONDS
-        failing_since = None
+        """Shows `watch` the job every 1 to 3 seconds until it ends. Raises if it fails or is cancelled."""
+        route, failing_since = path("jobs", job.id), None
+        waits = chain(_WATCH_SECONDS, repeat(_SLOWEST_WATCH_SECONDS)) if watch else repeat(_WAIT_SECONDS)
         while job.active:
             try:
                 if watch:
                     watch(job)
                 asked = time.monotonic()
-                job, failing_since = self._api.wait(type(job), route, seconds), None
+                job, failing_since = self._api.wait(type(job), route, next(waits)), None
                 # A gateway that is stopping does not wait, and a proxy may drop the header.
                 if job.active:
                     time.sleep(max(0, asked + _POLL_SECONDS - time.monotonic()))
