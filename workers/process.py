@@ -1,5 +1,6 @@
 """A worker's life: it announces itself, serves its lanes until it is told to stop, and takes its leave."""
 
+import gc
 import logging
 import os
 import secrets
@@ -30,6 +31,8 @@ def run(settings: Settings, supervisor: int | None = None) -> int:
     """Returns the exit code."""
     start_logging(settings.log_level, settings.log_format)
     configure(settings.threads or min(capacity.cores() or sys.maxsize, torch.get_num_threads()))
+    # Or each full collection walks all of torch and transformers, and holds up the lease's renewal.
+    gc.freeze()
     worker = Worker(settings, Store(settings), stop_on_signals())
     token = secrets.token_urlsafe()
 
@@ -67,6 +70,8 @@ def _present(worker: Worker, address: str | None, token: str) -> Iterator[None]:
         row = WorkerRow(id=worker.id, token=token, lanes=worker.settings.lanes, takes=takes, **fixed)
         row.models, row.seen_at, row.lease_until = worker.loaded.names(), now(), now() + worker.lease
         with worker.store.write() as session:
+            # Locked, or a sweeper could take it between the reading and the writing.
+            session.get(WorkerRow, worker.id, with_for_update=True)
             session.merge(row)
 
     with outliving_faults():

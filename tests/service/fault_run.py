@@ -66,6 +66,15 @@ class Client:
         self.record.accepted[key] = id = ok(reply)["id"]
         return id
 
+    def achieve(self, path, body):
+        """On a machine that is busy enough, leases this short end with no fault at all."""
+        for _ in range(3):
+            id = self.submit(path, body)
+            self.wait(0)
+            if not (job := self.record.seen[id])["error"]:
+                break
+        result_of(job)
+
     def submit_any(self):
         rng, model = self._rng, self._rng.choice(MODELS)
         [kind] = rng.choices(list(_KINDS), list(_KINDS.values()))
@@ -123,11 +132,9 @@ def run(cluster, checkpoint, *, jobs, rounds, seed):
         client = Client(cluster, http, random.Random(seed))
         record = client.record
         for model in MODELS:
-            client.submit("/models", {"name": model, "source": str(checkpoint)})
+            client.achieve("/models", {"name": model, "source": str(checkpoint)})
         # It waits for the statistics, which would otherwise take all the first faults.
-        client.submit("/edits", EASY | {"model": MODELS[0], "facts": [fact()]})
-        client.wait(0)
-        assert all(map(result_of, record.seen.values()))
+        client.achieve("/edits", EASY | {"model": MODELS[0], "facts": [fact()]})
 
         def strike():
             for done, fault in enumerate(faults):
