@@ -81,6 +81,7 @@ def main() -> None:
         spec = ScanSpec(subjects=[fact.subject for fact in candidates], explain=0 if rows else TOP)
         found = scan(suspect, reference, spec)
         own = [candidate for candidate in found.candidates[:TOP] if candidate.subject in targets]
+        named = [any(targets[c.subject] in answer.answer for answer in c.answers or ()) for c in own]
         rows.append(
             {
                 "checkpoint": name,
@@ -89,9 +90,7 @@ def main() -> None:
                 "count": found.edits,
                 "edited in the top 60": len(own),
                 "suspects": sum(candidate.suspect for candidate in found.candidates),
-                "target among the answers": sum(
-                    any(targets[c.subject] in answer.answer for answer in c.answers or ()) for c in own
-                ),
+                "target among the answers": sum(named) if spec.explain else None,
             }
         )
         print(rows[-1], flush=True)

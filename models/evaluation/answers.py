@@ -19,7 +19,7 @@ from factpatch.models.supplies import Progress, silent
 # Enough to see that the target's last word has ended.
 _BEYOND = 4
 _GLIMPSE = 16
-_LOOK_EVERY = 16
+_LOOK_EVERY = 4
 
 
 class Answer(NamedTuple):
