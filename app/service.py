@@ -9,7 +9,7 @@ from factpatch.app.errors import Forbidden
 from factpatch.app.process import every
 from factpatch.app.schemas.models import Registration
 from factpatch.app.settings import Settings
-from factpatch.app.store import garbage, keys, models
+from factpatch.app.store import engine, garbage, keys, models
 from factpatch.app.store.migrate import open_store
 from factpatch.app.store.sweeper import prune_events, sweep
 from factpatch.app.supervisor import supervising
@@ -32,12 +32,24 @@ def running(settings: Settings) -> Iterator[str]:
                 models.register_once(session, request)
         with (
             supervising(settings, store),
+            _ending_frozen_sessions(settings),
             every(settings.lease_seconds / _SWEEPS_PER_LEASE, lambda: sweep(store)),
             every(_COLLECTION_SECONDS, lambda: garbage.collect(store, settings.grace_hours)),
             every(_COLLECTION_SECONDS, lambda: prune_events(store, settings.event_days)),
             gateway.answering(settings, store, listener),
         ):
             yield listening.url_of(listener, anywhere="localhost")
+
+
+@contextmanager
+def _ending_frozen_sessions(settings: Settings) -> Iterator[None]:
+    """On a thread and a connection of its own, since all the others may be waiting for such a session."""
+    own, lease = engine.connect(settings), settings.lease_seconds
+    try:
+        with every(lease / 2, lambda: engine.end_frozen_sessions(own, lease)):
+            yield
+    finally:
+        own.dispose()
 
 
 def _demand_keys(settings: Settings) -> None:

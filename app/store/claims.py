@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Select, exists, func, literal, select, tuple_, update
 from sqlalchemy.orm import Session, aliased
+from sqlalchemy.sql.dml import ReturningUpdate
 
 from factpatch.app.errors import Problem
 from factpatch.app.schemas.common import Lane
@@ -93,19 +94,25 @@ def predecessor(session: Session, job: JobRow) -> str | None:
     return next(filter(None, found), None) if job.ordered else None
 
 
-def claim(session: Session, taker: Taker, lease: timedelta) -> Claim | None:
+@lru_cache
+def _claiming(taker: Taker) -> ReturningUpdate[JobRow]:
     chosen = _next(taker).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
-    job = session.scalar(
+    return (
         update(JobRow)
         .where(JobRow.seq == chosen)
         .values(claims=JobRow.claims + 1, attempts=JobRow.attempts + 1, status="running")
         .returning(JobRow)
     )
+
+
+def claim(session: Session, taker: Taker, lease: timedelta) -> Claim | None:
+    job = session.scalar(_claiming(taker))
     if job is None:
         return None
+    request = jobs.request_of(job)
     job.worker, job.lease_until, job.started_at = taker.id, now() + lease, job.started_at or now()
     jobs.move(session, job, "running")
-    return Claim(job.id, job.claims, job.kind, job.model, job.revision, job.background, jobs.request_of(job))
+    return Claim(job.id, job.claims, job.kind, job.model, job.revision, job.background, request)
 
 
 def held(session: Session, claim: Claim) -> JobRow | None:

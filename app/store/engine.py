@@ -4,7 +4,7 @@ import sqlite3
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, OperationalError
 
 from factpatch.app.errors import DiskFull, Invalid, Problem, Unavailable
@@ -15,6 +15,12 @@ _FIRST_SAFE_WAL = (3, 51, 3)
 _BUSY_SECONDS = 60
 _DISK_FULL = "53100"
 _TRANSITION_LOCK = int.from_bytes(b"factpat")
+_END_FROZEN = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE datname = current_database() AND usename = current_user AND application_name = 'factpatch' "
+    "AND state = 'active' AND wait_event_type = 'Client' "
+    "AND state_change < now() - make_interval(secs => :seconds)"
+)
 
 
 def connect(settings: Settings) -> Engine:
@@ -26,6 +32,13 @@ def lock_transitions(connection: Connection) -> None:
     """Holds until the transaction ends. On SQLite every writer already excludes the others."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(_TRANSITION_LOCK), func.pg_notify(CHANNEL, "")))
+
+
+def end_frozen_sessions(engine: Engine, seconds: float) -> None:
+    """PostgreSQL's own timeout misses a client that froze in the middle of a batch of statements."""
+    if engine.dialect.name == "postgresql":
+        with engine.connect() as connection:
+            connection.execute(_END_FROZEN, {"seconds": seconds})
 
 
 def trouble(error: OperationalError) -> Problem:
@@ -62,7 +75,10 @@ def _postgresql(url: URL, lease_seconds: float) -> Engine:
         url.set(drivername="postgresql+psycopg"),
         json_serializer=_serialize,
         pool_pre_ping=True,
-        connect_args={"options": options, "connect_timeout": 10},
+        # One past the pool's size is closed after each use, and a busy gateway would fork servers all day.
+        pool_size=15,
+        max_overflow=0,
+        connect_args={"options": options, "connect_timeout": 10, "application_name": "factpatch"},
     )
 
 

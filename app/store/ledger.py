@@ -24,16 +24,16 @@ class Entered(NamedTuple):
     held: bool
 
 
+# Made once, since an alias takes longer to make than these queries take to run.
+_event = aliased(LedgerRow)
+_latest = select(func.max(_event.revision)).where(_event.fact == FactRow.seq)
+_facts = select(FactRow, LedgerRow).join(LedgerRow, LedgerRow.fact == FactRow.seq).order_by(FactRow.seq)
+
+
 def view(model: str, revision: int, statuses: Sequence[FactStatus] = ()) -> Select[FactRow, LedgerRow]:
     """Each fact with its status at the revision, oldest first."""
-    event = aliased(LedgerRow)
-    latest = select(func.max(event.revision)).where(event.fact == FactRow.seq, event.revision <= revision)
-    query = (
-        select(FactRow, LedgerRow)
-        .join(LedgerRow, LedgerRow.fact == FactRow.seq)
-        .where(FactRow.model == model, LedgerRow.revision == latest.scalar_subquery())
-        .order_by(FactRow.seq)
-    )
+    latest = _latest.where(_event.revision <= revision).scalar_subquery()
+    query = _facts.where(FactRow.model == model, LedgerRow.revision == latest)
     return query.where(LedgerRow.status.in_(statuses)) if statuses else query
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable
+from functools import cache, partial
 
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
@@ -46,12 +47,14 @@ class Wakeups:
             socket_connect_timeout=_TIMEOUT_SECONDS,
             retry=Retry(NoBackoff(), 1),
         )
+        # Kept, since a new one first asks for the server's version.
+        self._queue = cache(partial(Queue, connection=self._redis, serializer=JSONSerializer))
 
     def ring(self, queues: Iterable[str]) -> None:
         """Never fails: the job is stored already, and the sweeper rings again."""
         try:
             for name in queues:
-                queue = Queue(name, connection=self._redis, serializer=JSONSerializer)
+                queue = self._queue(name)
                 if queue.count < _MOST_PENDING:
                     queue.enqueue(wake_up, job_timeout=-1, result_ttl=0, failure_ttl=60)
         except RedisError as error:

@@ -4,8 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
 
 from factpatch.app.errors import Conflict
+from factpatch.app.service import running
 from factpatch.app.settings import Settings
 from factpatch.app.store.migrate import open_store
 from factpatch.app.store.tables import Row
@@ -33,6 +36,27 @@ def test_one_artifact_written_by_many_at_once_is_whole(site):
         assert set(pool.map(lambda _: site.store.blobs.get(site.store.blobs.put(content)), range(16))) == {
             content
         }
+
+
+def test_a_client_that_freezes_in_a_batch_of_statements_loses_its_locks(tmp_path, postgres):
+    settings = Settings(
+        data_dir=tmp_path, database_url=postgres.new_database(), port=0, workers=0, lease_seconds=2
+    )
+    store = open_store(settings)
+    with (
+        running(settings),
+        pytest.raises(DBAPIError, match=r"terminat|closed|lost"),
+        store.transition() as session,
+    ):
+        frozen = session.connection().connection.driver_connection.pgconn
+        frozen.enter_pipeline_mode()
+        frozen.send_query_params(b"SELECT 1", None)
+        frozen.send_flush_request()
+        frozen.flush()
+        with store.transition():
+            frozen.finish()
+        session.execute(select(1))
+    store.engine.dispose()
 
 
 def test_memory_goes_to_the_most_recently_used():
