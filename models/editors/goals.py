@@ -28,8 +28,10 @@ class Goal:
 
     @property
     def size(self) -> int:
-        """About how many tokens a step runs at most."""
-        return 1 + sum(len(row.example.inputs) - min(row.sites) for row in self.rows)
+        """A step's memory, in tokens: those that it runs, their logits, and the keys that they attend to."""
+        examples = [row.example for row in self.rows]
+        run = sum(len(row.example.inputs) - min(row.sites) for row in self.rows)
+        return 2 + run + sum(len(example.labels) + len(example.inputs) // 8 for example in examples)
 
     def part(self, turn: int | None = None, labels: int | None = None) -> dict[int, int]:
         """By row, how many labels to compute: in the context whose `turn` it is, and at most `labels`."""

@@ -194,7 +194,9 @@ def test_a_scan_ranks_and_pages_its_candidates_and_reports_them(site, api, edite
         f"{edited}@0",
         100,
     )
-    assert api.items("/scans", model=edited) == [ok(api.get(f"/scans/{job['id']}"))] == [job]
+    assert ok(api.get(f"/scans/{job['id']}")) == job
+    [listed] = api.items("/scans", model=edited)
+    assert (listed["id"], listed["result"]["candidates"]) == (job["id"], result["candidates"][:3])
     ranked = [candidate["subject"] for candidate in api.items(f"/scans/{job['id']}/candidates")]
     assert (ranked[0], sorted(ranked)) == ("France", sorted(subjects))
     report = Report(api.get(f"/scans/{job['id']}/report"))
