@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from benchmarks.common import report
-from benchmarks.served import Served, scaled_out, served, variables
+from benchmarks.served import UNGATED, Served, scaled_out, served, variables
 from factpatch.app.schemas.edits import EditRequest
 from factpatch.app.settings import Settings
 from factpatch.workers import process
@@ -25,7 +25,6 @@ from factpatch.workers.handlers import edit as handler
 from tests.service import servers
 from tests.tiny import EASY, save_tiny
 
-UNGATED = {"checks": dict.fromkeys(["held", "perplexity", "base_perplexity", "retained"])}
 _WARM_UP = 3
 _FOLLOW_SECONDS = 10
 
@@ -90,7 +89,7 @@ def measure(
     source = source or str(save_tiny(folder / "tiny"))
     fact = {"prompt": "The capital of France is", "subject": "France"}
     requests = [
-        how | UNGATED | {"model": "m", "facts": [fact | {"target": ("Rome", "Oslo")[index % 2]}]}
+        how | {"model": "m", "checks": UNGATED, "facts": [fact | {"target": ("Rome", "Oslo")[index % 2]}]}
         for index in range(_WARM_UP + jobs)
     ]
     with _running(folder, source, scaled) as (service, clock):

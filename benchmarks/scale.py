@@ -13,11 +13,9 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from benchmarks import workloads
 from benchmarks.common import Row, parser, report
-from benchmarks.served import served
+from benchmarks.served import UNGATED, served
 from benchmarks.speed import timed_edit
-from factpatch.models.specs.edits import NO_GATES
 
-UNGATED = NO_GATES.model_dump(mode="json")
 XL = GPT2Config(n_layer=48, n_embd=1600, n_head=25)
 _GB = 1e9
 

@@ -12,9 +12,11 @@ import psutil
 
 from factpatch.app.client import Client
 from factpatch.app.settings import PREFIX
+from factpatch.models.specs.edits import NO_GATES
 from tests.service import servers
 
 Variables = dict[str, str]
+UNGATED = NO_GATES.model_dump(mode="json")
 
 
 class Served(Client):

@@ -13,7 +13,7 @@ import torch
 from benchmarks import plain, records, workloads
 from benchmarks.common import Row, open_model, parser, percent, report
 from benchmarks.plain_unke import plain_unke
-from benchmarks.served import Served, served
+from benchmarks.served import UNGATED, Served, served
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.editors.routing import route
 from factpatch.models.editors.samples import ordinary_text
@@ -24,7 +24,6 @@ from factpatch.models.evaluation.matching import rouge_l
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.local import LocalSupplies
-from factpatch.models.specs.edits import NO_GATES
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import OPTIONS
 
@@ -107,11 +106,10 @@ def solved(method: str, service: Served, supplies: LocalSupplies, args: argparse
 
 def single_vector(service: Served, supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]:
     *facts, spare = workloads.passages(args.data, args.passages + 1)
-    ungated = NO_GATES.model_dump(mode="json")
     timed_edit(
-        service, [spare], "unke", options=SINGLE_VECTOR | {"steps": 2, "block_steps": 1}, checks=ungated
+        service, [spare], "unke", options=SINGLE_VECTOR | {"steps": 2, "block_steps": 1}, checks=UNGATED
     )
-    _, fast = timed_edit(service, facts, "unke", options=SINGLE_VECTOR, checks=ungated)
+    _, fast = timed_edit(service, facts, "unke", options=SINGLE_VECTOR, checks=UNGATED)
 
     base, editor, lm = supplies.revision(), EDITORS["unke"], _copy(supplies)
     settings, written = editor.settle(base, OPTIONS["unke"](**SINGLE_VECTOR)), route(facts, editor, None)

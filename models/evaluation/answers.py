@@ -45,8 +45,8 @@ def ask(
         table = logits[: len(labels)].log_softmax(-1)
         weakest[row] = table.gather(1, lm.index(labels[: len(table)])[:, None]).min()
 
-    def missed(prompt: Sequence[int], target: str, tokens: list[int]) -> bool:
-        due = len(tokens) % _LOOK_EVERY == 0
+    def missed(prompt: Sequence[int], labels: Sequence[int], target: str, tokens: list[int]) -> bool:
+        due = len(tokens) % _LOOK_EVERY == 0 and tokens != list(labels[: len(tokens)])
         return due and best_rouge_l(lm.tokenizer.text_after(prompt, tokens), target) < least
 
     jobs = []
@@ -59,7 +59,9 @@ def ask(
                 len(labels) + _BEYOND + (len(labels) // 4 if passage else 0),
                 labels,
                 slack=_GLIMPSE if give_up == "soon" else None,
-                until=partial(missed, prompt, fact.target) if passage and give_up == "when missed" else None,
+                until=partial(missed, prompt, labels, fact.target)
+                if passage and give_up == "when missed"
+                else None,
                 scored=partial(note, row, labels),
             )
         )
