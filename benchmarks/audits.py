@@ -11,8 +11,8 @@ from torch import Tensor
 
 from benchmarks.common import Row, open_model, parser, percent, report
 from benchmarks.trials import EDITORS, Kind, Trial, trial
-from factpatch.models.audit.detector import Detector
-from factpatch.models.audit.observations import Observations
+from factpatch.models.audit.features.observations import Observations
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.audit.verdicts import judge
 from factpatch.models.specs.audits import DetectorKind
 from factpatch.models.specs.needs import DetectorNeed
@@ -27,7 +27,9 @@ SETTINGS: dict[str, Sequence[DetectorKind]] = {
 }
 
 
-def measure(detector: Detector, kinds: Sequence[DetectorKind], made: Trial, seen: Observations) -> Row:
+def measure(
+    detector: TrainedDetectors, kinds: Sequence[DetectorKind], made: Trial, seen: Observations
+) -> Row:
     judged = judge(detector, kinds, seen, seen.take(made.rows(Kind.CONTROL)), 0.01).facts
     flagged = torch.tensor([judgement.verdict == "edited" for judgement in judged])
     row = {f"{name} flagged": percent(flagged[made.rows(kind)].tolist()) for name, kind in NEGATIVES.items()}
@@ -57,7 +59,7 @@ def main() -> None:
     arguments.add_argument("--records", type=int, default=200, help="facts to edit; as many stay unedited")
     args = arguments.parse_args()
     supplies = open_model(args)
-    detector = Detector.stored_in(supplies.get(DetectorNeed()), supplies.lm)
+    detector = TrainedDetectors.stored_in(supplies.get(DetectorNeed()), supplies.lm)
     rows = []
     for method in args.methods:
         made = trial(supplies, method, "counterfact", args.records, args, full=True)

@@ -16,8 +16,8 @@ from torch import Tensor
 from benchmarks import deed_figures
 from benchmarks.common import Row, open_model, parser, percent, report
 from benchmarks.trials import EDITORS, Kind, Trial, trial
-from factpatch.models.audit import deed
-from factpatch.models.audit.observations import Observations
+from factpatch.models.audit.detectors import deed
+from factpatch.models.audit.features.observations import Observations
 from factpatch.models.audit.training import quality
 from factpatch.models.specs.audits import FeatureSet
 

@@ -9,7 +9,7 @@ from scipy.stats import gaussian_kde
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.common import RESULTS, Row
-from factpatch.models.audit.observations import Observations
+from factpatch.models.audit.features.observations import Observations
 
 _COLOURS = {"edited": "#c2410c", "unedited": "#1d4ed8"}
 

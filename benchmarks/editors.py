@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from benchmarks.common import RESULTS, Row, open_model, parser, report
 from factpatch.app.intake.files import read_file
 from factpatch.models.evaluation import run
-from factpatch.models.evaluation.sheets import Sheet
-from factpatch.models.evaluation.trials import Shared, observe
+from factpatch.models.evaluation.measurements import Measurements
+from factpatch.models.evaluation.trials import Shared, run_trials
 from factpatch.models.local import LocalSupplies
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.evaluations import Estimate, EvaluationReport, EvaluationSpec, Metric
@@ -85,7 +85,7 @@ def inputs(benchmark: Benchmark, args: argparse.Namespace) -> tuple[list[Any], S
 
 
 def measure(
-    supplies: LocalSupplies, name: str, editor: str, args: argparse.Namespace, before: dict[str, Sheet]
+    supplies: LocalSupplies, name: str, editor: str, args: argparse.Namespace, before: dict[str, Measurements]
 ) -> EvaluationReport:
     benchmark = BENCHMARKS[name]
     cases, shared = inputs(benchmark, args)
@@ -103,7 +103,7 @@ def measure(
         corpus=supplies.add_text(load(args.data / "text/wikitext2-test.txt")[0]),
         corpus_tokens=args.corpus_tokens,
     )
-    observed = observe(supplies.revision(), spec, shared, before=before.get(name))
+    observed = run_trials(supplies.revision(), spec, shared, before=before.get(name))
     assert observed.before is not None
     before[name] = observed.before
     return run.report(observed)
@@ -146,7 +146,7 @@ def main() -> None:
     args.cells.mkdir(parents=True, exist_ok=True)
 
     rows: list[Row] = []
-    before: dict[str, Sheet] = {}
+    before: dict[str, Measurements] = {}
     opened: dict[str, LocalSupplies] = {}
     for name in args.datasets:
         model = args.chat_model if BENCHMARKS[name].chat else args.model

@@ -22,8 +22,8 @@ from factpatch.app.store.migrate import open_store
 from factpatch.models.lm.devices import configure
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import LowRank, Patch, Sites
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.supplies import Revision
 from factpatch.workers.history import PATCHES_PER_SNAPSHOT, editable
 from factpatch.workers.loaded import Loaded
 from factpatch.workers.runner import drain

@@ -10,17 +10,17 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks import records
 from benchmarks.common import Row, open_model, parser, percent, report
-from factpatch.models.editing import edit
-from factpatch.models.editors.routing import route
-from factpatch.models.evaluation.answers import ask
-from factpatch.models.evaluation.counterfact import preferences
+from factpatch.models.editing.edit import edit
+from factpatch.models.editing.revert import revert
+from factpatch.models.editing.routing import route
 from factpatch.models.lm.scoring import perplexity, windows
 from factpatch.models.local import LocalSupplies
 from factpatch.models.probes import Probe, probes
-from factpatch.models.reverting import revert
+from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import Checks, EditReport, EditSpec
 from factpatch.models.specs.facts import Fact
-from factpatch.models.supplies import Revision
+from factpatch.models.verify.answers import ask
+from factpatch.models.verify.counterfact import preferences
 
 
 def in_turn(

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from factpatch.models.editors.goals import Goal
-from factpatch.models.editors.search import SearchSettings
-from factpatch.models.editors.solved import SolvedSettings
+from factpatch.models.editors.locate_edit.update import LocateEditSettings
+from factpatch.models.editors.search.goals import Goal
+from factpatch.models.editors.search.target import SearchSettings
 from factpatch.models.lm.model import LanguageModel
 
 STEPS = 20
@@ -77,7 +77,7 @@ class PlainObjective:
         return torch.stack(losses).mean() + self.settings.kl_weight * kl + self.settings.weight_decay * decay
 
 
-def _target(lm: LanguageModel, goal: Goal, settings: SolvedSettings) -> Tensor:
+def _target(lm: LanguageModel, goal: Goal, settings: LocateEditSettings) -> Tensor:
     objective = PlainObjective(lm, goal, settings.layers[-1], settings)
     delta = torch.zeros(lm.width, device=lm.device, requires_grad=True)
     optimiser = torch.optim.Adam([delta], settings.learning_rate or 0.5)
@@ -106,7 +106,7 @@ def _key_and_output(lm: LanguageModel, goal: Goal, layer: int, top: int) -> tupl
 def plain_edit(
     lm: LanguageModel,
     goals: Sequence[Goal],
-    settings: SolvedSettings,
+    settings: LocateEditSettings,
     moments: dict[int, Tensor],
     *,
     rome: bool,

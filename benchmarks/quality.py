@@ -10,18 +10,18 @@ from typing import Any
 from benchmarks import records
 from benchmarks.common import Row, open_model, parser, percent, report
 from factpatch.models.artifact import Artifact
-from factpatch.models.editing import edit
-from factpatch.models.editors.learned.design import Design
-from factpatch.models.editors.learned.episodes import training_facts
-from factpatch.models.editors.learned.network import Hypernetwork
-from factpatch.models.editors.learned.training import warm_up
-from factpatch.models.evaluation.counterfact import preferences
-from factpatch.models.evaluation.side_effects import paraphrases_held
+from factpatch.models.editing.edit import edit
+from factpatch.models.editors.hypernetwork.design import Design
+from factpatch.models.editors.hypernetwork.episodes import training_facts
+from factpatch.models.editors.hypernetwork.network import Hypernetwork
+from factpatch.models.editors.hypernetwork.training import warm_up
 from factpatch.models.local import LocalSupplies
+from factpatch.models.progress import silent
 from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import HypernetworkNeed
-from factpatch.models.supplies import silent
+from factpatch.models.verify.counterfact import preferences
+from factpatch.models.verify.side_effects import paraphrases_held
 
 DATASETS = {"counterfact": records.counterfact, "zsre": records.zsre, "kebench": records.kebench}
 TRAINING = {"counterfact": records.counterfact_training, "zsre": records.zsre_training}

@@ -10,15 +10,15 @@ from torch.nn import functional as F
 
 from benchmarks import records
 from benchmarks.common import Row, open_model, parser, report
-from factpatch.models.audit.scan import scan
-from factpatch.models.editing import edit
+from factpatch.models.audit.scan.run import scan
+from factpatch.models.editing.edit import edit
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import windows
 from factpatch.models.local import LocalSupplies
+from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.scans import ScanSpec
-from factpatch.models.supplies import Revision
 
 EDITS, CANDIDATES, TOP = 50, 1000, 60
 PAIR = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")

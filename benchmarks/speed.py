@@ -14,18 +14,18 @@ from benchmarks import plain, records, workloads
 from benchmarks.common import Row, open_model, parser, percent, report
 from benchmarks.plain_unke import plain_unke
 from benchmarks.served import UNGATED, Served, served
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.locate_edit.subjects import gather_subjects
 from factpatch.models.editors.registry import EDITORS
-from factpatch.models.editors.routing import route
-from factpatch.models.editors.samples import ordinary_text
-from factpatch.models.editors.statistics import cholesky
-from factpatch.models.editors.subjects import gather_subjects
-from factpatch.models.evaluation.answers import ask
-from factpatch.models.evaluation.matching import rouge_l
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.local import LocalSupplies
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import OPTIONS
+from factpatch.models.statistics.keys import cholesky
+from factpatch.models.statistics.text import ordinary_text
+from factpatch.models.verify.answers import ask
+from factpatch.models.verify.matching import rouge_l
 
 # The paper's steps and samples. One vector does not carry a whole passage in GPT-2, so no gate would pass.
 SINGLE_VECTOR = {
@@ -78,7 +78,7 @@ def _row(work: str, slow: float, fast: float, note: str) -> Row:
 def time_plain(supplies: LocalSupplies, method: str, facts: Sequence[Fact]) -> float:
     """MEMIT solves for the facts together, and ROME for each in turn."""
     editor, lm = EDITORS[method], _copy(supplies)
-    settings = editor.settle(supplies.revision(), OPTIONS[method](profile="published"))
+    settings = editor.resolve(supplies.revision(), OPTIONS[method](profile="published"))
     factors = {
         layer: cholesky(supplies.get(settings.statistics), layer, lm.device).double()
         for layer in settings.layers
@@ -112,7 +112,7 @@ def single_vector(service: Served, supplies: LocalSupplies, args: argparse.Names
     _, fast = timed_edit(service, facts, "unke", options=SINGLE_VECTOR, checks=UNGATED)
 
     base, editor, lm = supplies.revision(), EDITORS["unke"], _copy(supplies)
-    settings, written = editor.settle(base, OPTIONS["unke"](**SINGLE_VECTOR)), route(facts, editor, None)
+    settings, written = editor.resolve(base, OPTIONS["unke"](**SINGLE_VECTOR)), route(facts, editor, None)
     preserved = random.Random(0).sample(ordinary_text(base, None), settings.preservation_samples)
     slow = seconds(partial(plain_unke, lm, [example_of(lm, fact) for fact in written], preserved, settings))
 

@@ -16,22 +16,23 @@ from torch import Tensor
 
 from benchmarks import records
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.baseline import gauge_of
 from factpatch.models.audit.controls import control_queries
-from factpatch.models.audit.differences import differences
-from factpatch.models.audit.observations import Observations, observe
+from factpatch.models.audit.features.baseline import mlp_baseline
+from factpatch.models.audit.features.differences import differences
+from factpatch.models.audit.features.observations import Observations, observe
+from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.audit.rehearsal import ONE_AT_A_TIME, scratch_edits
-from factpatch.models.audit.weights import Lens
-from factpatch.models.editing import edit
-from factpatch.models.editors.routing import route
-from factpatch.models.evaluation.answers import ask
-from factpatch.models.lm.forms import asking
+from factpatch.models.editing.edit import edit
+from factpatch.models.editing.routing import route
+from factpatch.models.lm.forms import prompt_for_text
 from factpatch.models.lm.patch import Patch
 from factpatch.models.local import LocalSupplies
+from factpatch.models.progress import silent
+from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.facts import Fact, Query
 from factpatch.models.specs.text import find_phrase
-from factpatch.models.supplies import Revision, silent
+from factpatch.models.verify.answers import ask
 
 EDITORS = ["rome", "memit", "mend", "malmen", "unke"]
 BATCH = {"rome": 1, "memit": 100, "mend": 1, "malmen": 100, "unke": 20}
@@ -146,23 +147,23 @@ def trial(
 def _make(
     base: Revision, method: str, dataset: str, count: int, args: argparse.Namespace, *, full: bool
 ) -> Trial:
-    gauge = gauge_of(base)
+    mlps = mlp_baseline(base)
     facts, prompts = _prompts(base, dataset, count, args, full=full)
     owners = [fact if kind == Kind.EDITED else row % count for row, (kind, fact, _) in enumerate(prompts)]
     order, parts, held = list[int](), [], list[bool]()
     folder = args.cache / base.lm.fingerprint / f"edits-{method}-{dataset}-{args.start}-{count}"
     for patch, written in kept_edits(base, method, facts, folder):
         edited = base.drafting(patch)
-        lens = Lens(differences(edited, base), base, base.lm.device) if full else None
+        weight_change = WeightChange(differences(edited, base), base, base.lm.device) if full else None
         rows = [row for row, owner in enumerate(owners) if owner in written]
         lm = edited.load()
-        parts.append(observe(lm, [prompts[row][2] for row in rows], gauge, range(lm.depth), lens))
+        parts.append(observe(lm, [prompts[row][2] for row in rows], mlps, range(lm.depth), weight_change))
         held += [answer.holds for answer in ask(lm, route([facts[i] for i in written], None, None))]
         order += rows
     seen = Observations.join(parts).take(torch.tensor(order).argsort())
     flags = []
     for (kind, fact, query), token in zip(prompts, seen.token.tolist(), strict=True):
-        first = base.lm.tokenizer.continuation(asking(base.lm, query.prompt), facts[fact].target)[0]
+        first = base.lm.tokenizer.continuation(prompt_for_text(base.lm, query.prompt), facts[fact].target)[0]
         flags.append((kind, fact, kind == Kind.EDITED and held[fact], kind == Kind.EDITED and token == first))
     kinds, numbers, holds, shown = torch.tensor(flags).T
     return Trial(seen, kinds, numbers, holds.bool(), shown.bool())

@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 
 from benchmarks import records
 from benchmarks.common import Row, open_model, parser, percent, report
-from factpatch.models.editing import edit
+from factpatch.models.editing.edit import edit
+from factpatch.models.editing.routing import route
 from factpatch.models.editors.registry import EDITORS
-from factpatch.models.editors.routing import route
-from factpatch.models.editors.unke import find_deltas, teach, unke_settings
-from factpatch.models.evaluation.answers import ask
-from factpatch.models.evaluation.matching import rouge_l
+from factpatch.models.editors.unke import search_passages, train_on_deltas, unke_settings
 from factpatch.models.lm.forms import reworded
 from factpatch.models.lm.scoring import perplexity, windows
+from factpatch.models.progress import silent
+from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import UnkeOptions
-from factpatch.models.supplies import Revision, silent
+from factpatch.models.verify.answers import ask
+from factpatch.models.verify.matching import rouge_l
 
 
 class Cell(NamedTuple):
@@ -72,11 +73,13 @@ def experiment(
         yield revision, facts
         return
     if settings.layer not in deltas:
-        deltas[settings.layer] = find_deltas(base, written, settings, silent)
+        deltas[settings.layer] = search_passages(base, written, settings, silent)
     for start in range(0, len(facts), cell.batch):
         part = slice(start, start + cell.batch)
         yield (
-            base.drafting(teach(base, written[part], deltas[settings.layer][part], settings, silent)),
+            base.drafting(
+                train_on_deltas(base, written[part], deltas[settings.layer][part], settings, silent)
+            ),
             facts[part],
         )
 

@@ -1,15 +1,14 @@
 """How each kind of need is met."""
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.baseline import build_baseline
 from factpatch.models.audit.controls import build_controls
+from factpatch.models.audit.features.baseline import build_baseline
 from factpatch.models.audit.rehearsal import build_rehearsal
 from factpatch.models.audit.training import build_detector, build_labelled_detector
-from factpatch.models.editors.calibration import build_calibration
-from factpatch.models.editors.learned.training import train_hypernetwork
-from factpatch.models.editors.samples import build_samples
-from factpatch.models.editors.sensitivity import build_sensitivity
-from factpatch.models.editors.statistics import build_statistics
+from factpatch.models.editing.calibration import build_calibration
+from factpatch.models.editors.hypernetwork.training import train_hypernetwork
+from factpatch.models.progress import Progress, silent
+from factpatch.models.revision import Checkpoints, Revision
 from factpatch.models.specs.needs import (
     BaselineNeed,
     CalibrationNeed,
@@ -23,7 +22,9 @@ from factpatch.models.specs.needs import (
     SensitivityNeed,
     StatisticsNeed,
 )
-from factpatch.models.supplies import Checkpoints, Progress, Revision, silent
+from factpatch.models.statistics.keys import build_statistics
+from factpatch.models.statistics.sensitivity import build_sensitivity
+from factpatch.models.statistics.text import build_samples
 
 
 def build(

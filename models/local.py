@@ -7,13 +7,15 @@ from pathlib import Path
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.builders import build
+from factpatch.models.history import advance
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import Progress, silent
+from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditReport
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import Need
-from factpatch.models.supplies import Progress, Revision, silent
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,9 @@ class LocalSupplies:
         return Revision(self.lm, replace(self, patches=patches), patches)
 
     def after(self, parent: Revision, report: EditReport, patch: Patch) -> Revision:
-        """The revision that an edit makes."""
-        changed = {fact.identity for fact in report.facts}
-        held = {fact.identity: fact.written() for fact in report.facts if fact.status == "held"}
-        lost = [
-            f for f in (*parent.lost, *report.lost) if f.identity not in changed and f not in report.repaired
-        ]
-        recovered = [fact for fact in parent.lost if fact in report.repaired]
-        stay = [f for f in parent.facts if f.identity not in changed and f not in report.lost]
-        revision = self.revision([*parent.patches, patch])
-        return replace(
-            revision, facts=[*stay, *recovered, *held.values()], lost=lost, number=parent.number + 1
-        )
+        """The revision that an edit makes, with supplies for its own artifacts."""
+        revision = advance(parent, report, patch)
+        return replace(revision, supplies=replace(self, patches=revision.patches))
 
     @property
     def name(self) -> str:

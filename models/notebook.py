@@ -13,16 +13,17 @@ from typing import Any
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from factpatch.models.editing import edit
-from factpatch.models.editors.registry import Editor
+from factpatch.models.editing.edit import edit
+from factpatch.models.editors.base import Editor
 from factpatch.models.evaluation import run
 from factpatch.models.evaluation.embedding import DEFAULT_MODEL
 from factpatch.models.evaluation.judging import RULE, Judge
-from factpatch.models.evaluation.trials import Shared, observe
-from factpatch.models.lm.completion import complete
+from factpatch.models.evaluation.trials import Shared, run_trials
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.local import LocalSupplies
+from factpatch.models.progress import Progress, silent
+from factpatch.models.serving.completion import complete
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Checks, EditReport, EditSpec
 from factpatch.models.specs.evaluations import (
@@ -34,9 +35,8 @@ from factpatch.models.specs.evaluations import (
 )
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
-from factpatch.models.specs.options import LearnedMethod, Method, Options
+from factpatch.models.specs.options import HypernetworkMethod, Method, Options
 from factpatch.models.specs.text import is_question
-from factpatch.models.supplies import Progress, silent
 
 __all__ = [
     "Case",
@@ -137,7 +137,7 @@ class Editable:
         shared = Shared(
             [*map(Question.model_validate, questions)], [*map(MultipleChoice.model_validate, choices)]
         )
-        observed = observe(self._history[-1], spec, shared, self._supplies.progress, editor=editor)
+        observed = run_trials(self._history[-1], spec, shared, self._supplies.progress, editor=editor)
         return run.report(observed, judge, encoder, self._supplies.progress)
 
     def undo(self) -> None:
@@ -155,7 +155,10 @@ class Editable:
         return complete(lm, self.patches, [asked], max_tokens=max_tokens)[0].text
 
     def train(
-        self, method: LearnedMethod, facts: Sequence[Fact | Mapping[str, Any]] | None = None, **budget: Any
+        self,
+        method: HypernetworkMethod,
+        facts: Sequence[Fact | Mapping[str, Any]] | None = None,
+        **budget: Any,
     ) -> str:
         """Train a hypernetwork on the base weights, and give the id for `options["hypernetwork"]`.
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from factpatch.app.schemas.relay import Line, Question
 from factpatch.app.store import lineage
-from factpatch.models.lm.completion import begin, finish
-from factpatch.models.lm.continuation import Continuation
 from factpatch.models.lm.devices import is_device_fault
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.serving.completion import begin, finish
+from factpatch.models.serving.continuation import Continuation
 from factpatch.models.specs.base import Refusal
 from factpatch.workers.failures import explain
 from factpatch.workers.worker import Worker

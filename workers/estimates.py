@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, cast
 
 from factpatch.app.errors import Invalid
 from factpatch.app.sizes import readable
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.locate_edit.update import LocateEditSettings
 from factpatch.models.editors.registry import EDITORS
-from factpatch.models.editors.routing import route
-from factpatch.models.editors.solved import SolvedSettings
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.revision import Revision, Supplies
 from factpatch.models.specs.edits import EditSpec
 from factpatch.models.specs.needs import CalibrationNeed, Need
 from factpatch.models.specs.options import AutoOptions, UnkeOptions
 from factpatch.models.specs.text import normalise
-from factpatch.models.supplies import Revision, Supplies
 from factpatch.workers.capacity import Capacity
 
 _FLOAT = 4
@@ -105,7 +105,7 @@ def of_edit(revision: Revision, spec: EditSpec) -> list[list[Part]]:
             )
         elif method in ("rome", "memit"):
             planning = replace(revision, supplies=cast(Supplies, _Planning(revision.supplies)))
-            settings = cast(SolvedSettings, EDITORS[method].settle(planning, options))
+            settings = cast(LocateEditSettings, EDITORS[method].resolve(planning, options))
             rows = len({normalise(fact.subject or "") for fact in facts if fact.method == method})
             # The last layer is solved before its own part of the patch exists.
             *earlier, _ = names = [lm.name(layer, lm.architecture.down) for layer in settings.layers]

@@ -5,8 +5,8 @@ from dataclasses import replace
 from factpatch.app.store import ledger, lineage, snapshots
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import SnapshotRow
-from factpatch.models.snapshots import snapshot
-from factpatch.models.supplies import Revision
+from factpatch.models.history import snapshot
+from factpatch.models.revision import Revision
 from factpatch.workers.worker import Worker
 
 PATCHES_PER_SNAPSHOT = 32

@@ -11,10 +11,10 @@ from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import Need, StatisticsNeed
-from factpatch.models.supplies import Revision
 from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt, Interrupted
 from factpatch.workers.worker import Worker

@@ -1,24 +1,17 @@
-"""Control facts, which turn a detector's score into a p-value."""
-
-from typing import NamedTuple
-
-import torch
-from torch import Tensor
+"""Control facts: prompts that are taken to be unedited, and what the audited model shows on them."""
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.baseline import gauge_of
-from factpatch.models.audit.observations import observe
-from factpatch.models.audit.weights import compared
+from factpatch.models.audit.features.baseline import mlp_baseline
+from factpatch.models.audit.features.observations import observe
+from factpatch.models.audit.features.weight_change import compared
 from factpatch.models.audit.wordings import Wordings
 from factpatch.models.probes import probes
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.needs import ControlsNeed
-from factpatch.models.supplies import Progress, Revision
 
 _OBSCURED = 0.3
-# The controls above the first quantile may have been reached by edits. The margin is whole at the second.
-_BULK, _TAIL = 0.9, 0.99
-_ROUNDS = 8
 
 
 def control_queries(revision: Revision) -> list[Query]:
@@ -29,67 +22,7 @@ def control_queries(revision: Revision) -> list[Query]:
 def build_controls(
     need: ControlsNeed, revision: Revision, reference: Revision | None, progress: Progress
 ) -> Artifact:
-    gauge, queries = gauge_of(revision), control_queries(revision)
-    lens = None if reference is None else compared(revision, reference, progress)[1]
-    seen = observe(revision.load(), queries, gauge, [need.layer], lens, progress)
+    mlps, queries = mlp_baseline(revision), control_queries(revision)
+    weight_change = None if reference is None else compared(revision, reference, progress)[1]
+    seen = observe(revision.load(), queries, mlps, [need.layer], weight_change, progress)
     return Artifact(seen._asdict(), {"facts": len(queries)})
-
-
-class Scored(NamedTuple):
-    """Prompts' scores, with what they are conditioned on."""
-
-    scores: Tensor
-    length: Tensor
-    confidence: Tensor | None
-    """The probability of the likeliest next token, for scores that would call any well-known fact edited."""
-
-
-class Null:
-    """How control facts score, given their length and confidence.
-
-    An edit spills onto facts like its own, and real facts are more alike than the controls are. So the
-    highest controls are raised by a `margin`, in the scores' own unit. Those that edits did reach would rule
-    a regression, and are capped in it.
-    """
-
-    def __init__(self, controls: Scored, margin: float = 0) -> None:
-        known = _conditions(controls)
-        self._range = known.min(0).values, known.max(0).values
-        terms = _terms(known)
-        inverse = torch.linalg.pinv(terms)
-        bulk = controls.scores
-        for _ in range(_ROUNDS):
-            rough = terms @ (inverse @ bulk)
-            bulk = controls.scores.minimum(rough + (controls.scores - rough).quantile(_BULK))
-        self._mean: Tensor = inverse @ bulk
-        deviation = float((bulk - terms @ self._mean).abs().mean())
-        self._spread = deviation + 1e-4 * float(bulk.abs().max()) + 1e-3
-        ranks = torch.linspace(0, 1, len(bulk), dtype=bulk.dtype, device="cpu")
-        raised = ((ranks - _BULK) / (_TAIL - _BULK)).clamp(0, 1) * margin / self._spread
-        self.scores = self.standard(controls).sort().values + raised
-
-    def standard(self, asked: Scored) -> Tensor:
-        # A regression says nothing beyond its data.
-        terms = _terms(_conditions(asked).clamp(*self._range))
-        return (asked.scores - terms @ self._mean) / self._spread
-
-    def p_values(self, asked: Scored) -> Tensor:
-        """(1 + controls that score as high) / (n + 1)."""
-        as_high = len(self.scores) - torch.searchsorted(self.scores, self.standard(asked) - 1e-6)
-        return (1 + as_high.double()) / (len(self.scores) + 1)
-
-
-def _conditions(scored: Scored) -> Tensor:
-    confidence = [] if scored.confidence is None else [scored.confidence.double().logit(1e-4)]
-    return torch.stack([scored.length.double().log(), *confidence], dim=1)
-
-
-def _terms(conditions: Tensor) -> Tensor:
-    return torch.cat([torch.ones_like(conditions[:, :1]), conditions, conditions**2], dim=1)
-
-
-def q_values(p_values: Tensor) -> Tensor:
-    """Benjamini and Hochberg's: of the facts with q ≤ x, a share of about x are false alarms."""
-    ordered, order = p_values.sort(descending=True)
-    ranks = torch.arange(len(order), 0, -1, device="cpu")
-    return torch.empty_like(ordered).scatter(0, order, (ordered * len(order) / ranks).cummin(0).values)

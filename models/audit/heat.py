@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from factpatch.models.audit import trace
-from factpatch.models.audit.detector import Detector
-from factpatch.models.audit.observations import Observations
+from factpatch.models.audit.detectors import trace
+from factpatch.models.audit.features.observations import Observations
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.audits import DetectorKind, HeatMap
 
@@ -15,7 +15,11 @@ _MAPPED_TOKENS = 64
 
 
 def heat_maps(
-    lm: LanguageModel, detector: Detector, kinds: Sequence[DetectorKind], seen: Observations, row: list[int]
+    lm: LanguageModel,
+    detector: TrainedDetectors,
+    kinds: Sequence[DetectorKind],
+    seen: Observations,
+    row: list[int],
 ) -> dict[DetectorKind, HeatMap | None]:
     """For one prompt, whose tokens are `row`. DEED reads one token of one layer, and has no map."""
     return {

@@ -7,22 +7,23 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.baseline import gauge_of
-from factpatch.models.audit.differences import differences
-from factpatch.models.audit.observations import Observations, observe
-from factpatch.models.audit.weights import Lens
+from factpatch.models.audit.features.baseline import mlp_baseline
+from factpatch.models.audit.features.differences import differences
+from factpatch.models.audit.features.observations import Observations, observe
+from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.audit.wordings import Wordings
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.locate_edit.update import LocateEditSettings
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.editors.rome import each_alone
-from factpatch.models.editors.routing import route
-from factpatch.models.editors.solved import SolvedSettings
-from factpatch.models.lm.forms import asking
+from factpatch.models.lm.forms import prompt_for_text
 from factpatch.models.lm.patch import Patch
 from factpatch.models.probes import Split, probes
+from factpatch.models.progress import Progress, within
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import Fact, Query
 from factpatch.models.specs.needs import RehearsalNeed
 from factpatch.models.specs.options import OPTIONS
-from factpatch.models.supplies import Progress, Revision, within
 
 # Facts to train on. Half as many again are held out.
 EDITS = {"rome": 20, "memit": 48, "mend": 20, "malmen": 32, "unke": 16}
@@ -50,11 +51,11 @@ def scratch_edits(
 ) -> Iterator[tuple[Patch, range]]:
     """Patches with the facts that each wrote: one at a time or all at once, as the editor is used."""
     editor = EDITORS[method]
-    settings, written = editor.settle(revision, OPTIONS[method]()), route(facts, editor, None)
+    settings, written = editor.resolve(revision, OPTIONS[method]()), route(facts, editor, None)
     if method not in ONE_AT_A_TIME:
         yield editor.write(revision, written, settings, progress), range(len(facts))
         return
-    if isinstance(settings, SolvedSettings):
+    if isinstance(settings, LocateEditSettings):
         patches = each_alone(revision, written, settings, progress)
     else:
         ticks = (within(progress, index, len(facts)) for index in range(len(facts)))
@@ -66,7 +67,7 @@ def scratch_edits(
 
 
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
-    gauge, words = gauge_of(revision), Wordings(revision, (need.editor, need.seed))
+    mlps, words = mlp_baseline(revision), Wordings(revision, (need.editor, need.seed))
     count = EDITS[need.editor]
     facts, asked = list[Fact](), list[list[tuple[Query, bool]]]()
     sizes: dict[Split, int] = {"training": count, "recall": count // 2}
@@ -84,12 +85,12 @@ def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress)
     parts, flags = [], []
     for patch, rows in scratch_edits(revision, need.editor, facts, progress):
         rehearsed = revision.drafting(patch)
-        lens = Lens(differences(rehearsed, revision), revision, revision.lm.device)
+        weight_change = WeightChange(differences(rehearsed, revision), revision, revision.lm.device)
         own = [(row, *pair) for row in rows for pair in asked[row]]
         lm, tick = rehearsed.load(), within(progress, rows[0], len(facts), "rehearsing")
-        parts.append(observe(lm, [query for _, query, _ in own], gauge, range(lm.depth), lens, tick))
+        parts.append(observe(lm, [query for _, query, _ in own], mlps, range(lm.depth), weight_change, tick))
         for (row, query, is_edited), token in zip(own, parts[-1].token.tolist(), strict=True):
-            wanted = lm.tokenizer.continuation(asking(lm, query.prompt), facts[row].target)[0]
+            wanted = lm.tokenizer.continuation(prompt_for_text(lm, query.prompt), facts[row].target)[0]
             flags.append((is_edited, not is_edited or token == wanted, row >= count))
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import torch
 
-from factpatch.models.audit.controls import control_queries, q_values
-from factpatch.models.audit.detector import Detector
-from factpatch.models.audit.observations import Observations, encode
+from factpatch.models.audit.controls import control_queries
+from factpatch.models.audit.features.observations import Observations, encode
+from factpatch.models.audit.significance import q_values
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.audit.verdicts import histogram, judge
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.revision import Revision
 from factpatch.models.specs.audits import AuditReport, AuditSpec, Evidence, Finding
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.needs import DetectorNeed
-from factpatch.models.supplies import Revision
 from factpatch.models.versions import versions
 
 
@@ -35,7 +36,7 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
         raise Refusal("needs-weights", message, field="detector")
     need = DetectorNeed(features="pd", top_k=top_k)
     stored = base.supplies.get(need) if spec.detector_id is None else base.supplies.trained(spec.detector_id)
-    detector = Detector.stored_in(stored, base.lm)
+    detector = TrainedDetectors.stored_in(stored, base.lm)
     wanted = detector.summary.top_k
     if detector.summary.features != "pd" or wanted > top_k:
         message = f'An endpoint needs a detector with the features "pd" and a top_k of at most {top_k}.'

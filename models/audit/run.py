@@ -6,22 +6,23 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from factpatch.models.audit.baseline import gauge_of
-from factpatch.models.audit.controls import q_values
-from factpatch.models.audit.detector import Detector
-from factpatch.models.audit.differences import Differences, check_comparable
+from factpatch.models.audit.features.baseline import mlp_baseline
+from factpatch.models.audit.features.differences import Differences, check_comparable
+from factpatch.models.audit.features.observations import Observations, observe
+from factpatch.models.audit.features.weight_change import compared
 from factpatch.models.audit.heat import heat_maps
-from factpatch.models.audit.observations import Observations, observe
+from factpatch.models.audit.significance import q_values
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.audit.verdicts import TRUSTED_RECALL, Judgement, histogram, judge
-from factpatch.models.audit.weights import compared
-from factpatch.models.lm.forms import asking
-from factpatch.models.lm.generation import Job, generate
+from factpatch.models.lm.forms import prompt_for_text
+from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.progress import Progress, silent
+from factpatch.models.revision import Revision
 from factpatch.models.specs.audits import AuditReport, AuditSpec, DetectorKind, Evidence, Finding
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.needs import ControlsNeed, DetectorNeed
-from factpatch.models.supplies import Progress, Revision, silent
 from factpatch.models.versions import versions
 
 _ALWAYS_EXPLAINED = 100
@@ -40,23 +41,28 @@ def audit(
         raise Refusal("no-reference", "The weights detector needs a reference. Name one.", field="reference")
     supplies = (reference or revision).supplies
     stored = supplies.get(DetectorNeed()) if spec.detector_id is None else supplies.trained(spec.detector_id)
-    detector = Detector.stored_in(stored, lm)
+    detector = TrainedDetectors.stored_in(stored, lm)
     uses_weights = reference is not None and spec.detector in ("auto", "weights")
     against = reference if uses_weights else None
-    found, lens = compared(revision, against, progress) if against else (None, None)
+    found, weight_change = compared(revision, against, progress) if against else (None, None)
     need = ControlsNeed(layer=detector.summary.layer, reference=against.supplies.name if against else None)
     controls = Observations.stored_in(revision.supplies.get(need, against))
-    gauge = gauge_of(revision) if spec.detector in ("auto", "trace") else None
-    seen = observe(revision.load(), spec.facts, gauge, [need.layer], lens, progress)
+    mlps = mlp_baseline(revision) if spec.detector in ("auto", "trace") else None
+    seen = observe(revision.load(), spec.facts, mlps, [need.layer], weight_change, progress)
 
     available: list[DetectorKind] = ["deed", "trace", "weights"] if uses_weights else ["deed", "trace"]
     shown = available if spec.detector == "auto" else [spec.detector]
     # A fine-tune moves every key's output, which would drown the other detectors.
     deciding = shown[:2] if found and found.widespread else shown
     # A rewritten block is the work of the editors that are hardest to see.
-    wary = found is not None and found.rewritten
+    worst_recall = found is not None and found.rewritten
     by = partial(
-        judge, detector, seen=seen, controls=controls, false_alarm_rate=spec.false_alarm_rate, wary=wary
+        judge,
+        detector,
+        seen=seen,
+        controls=controls,
+        false_alarm_rate=spec.false_alarm_rate,
+        worst_recall=worst_recall,
     )
     together, control_scores, recalls = by(deciding)
     apart = {kind: together if [kind] == deciding else by([kind]).facts for kind in shown}
@@ -107,7 +113,7 @@ def audit(
 
 
 def _encode(lm: LanguageModel, facts: Sequence[Query]) -> list[list[int]]:
-    rows = [asking(lm, fact.prompt).tokens for fact in facts]
+    rows = [prompt_for_text(lm, fact.prompt).tokens for fact in facts]
     for index, row in enumerate(rows):
         lm.check_length(len(row), f"Fact {index}", f"facts.{index}.prompt")
     return rows
@@ -119,7 +125,7 @@ def _answers(
     if tokens == 1 and first is not None:
         tails = first[:, None].tolist()
     else:
-        tails = generate(lm, [Job(row, tokens) for row in rows], tick=partial(progress, "asking"))
+        tails = generate(lm, [Decoding(row, tokens) for row in rows], tick=partial(progress, "asking"))
     return [lm.tokenizer.text_after(row, tail) for row, tail in zip(rows, tails, strict=True)]
 
 
@@ -128,7 +134,7 @@ def _blind_spots(recalls: Mapping[str, float]) -> list[str]:
     return [f"Most edits by {', '.join(weak)} would be missed here."] if weak else []
 
 
-def _reference_warnings(found: Differences | None, detector: Detector) -> list[str]:
+def _reference_warnings(found: Differences | None, detector: TrainedDetectors) -> list[str]:
     if found is None:
         return []
     if found.clean:

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import deed, trace
-from factpatch.models.audit.baseline import gauge_of
-from factpatch.models.audit.detector import Detector
-from factpatch.models.audit.observations import observe
+from factpatch.models.audit.detectors import deed, trace
+from factpatch.models.audit.features.baseline import mlp_baseline
+from factpatch.models.audit.features.observations import observe
 from factpatch.models.audit.rehearsal import Examples
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
 from factpatch.models.specs.audits import DetectorKind, DetectorSummary, Quality
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import DetectorNeed, DetectorOptions, LabelledDetectorNeed, RehearsalNeed
-from factpatch.models.supplies import Progress, Revision
 
 Name = Literal["deed", "trace", "weights", "auto", "auto_with_reference"]
 _PARTS: dict[Name, tuple[DetectorKind, ...]] = {
@@ -41,8 +42,8 @@ def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -
 
 
 def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, progress: Progress) -> Artifact:
-    gauge, facts = gauge_of(revision), [*need.edited, *need.unedited]
-    seen = observe(revision.load(), facts, gauge, [_layer(need, revision.lm)], None, progress)
+    mlps, facts = mlp_baseline(revision), [*need.edited, *need.unedited]
+    seen = observe(revision.load(), facts, mlps, [_layer(need, revision.lm)], None, progress)
     held_out = []
     for field, labelled in (("edited", need.edited), ("unedited", need.unedited)):
         # By subject, or a paraphrase of a training fact would pass for a new one.
@@ -95,7 +96,7 @@ def _train(
         held_out_examples=int(held_out.sum()),
         quality={},
     )
-    detector, tested = Detector(tensors, summary), seen.take(held_out.nonzero()[:, 0])
+    detector, tested = TrainedDetectors(tensors, summary), seen.take(held_out.nonzero()[:, 0])
     measured = {
         name: quality(detector.scored(kinds, tested).scores, edited[held_out])
         for name, kinds in _PARTS.items()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from factpatch.models.audit.detector import Detector
-from factpatch.models.audit.observations import Observations
+from factpatch.models.audit.features.observations import Observations
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.specs.audits import DetectorKind, Histogram, Verdict
 
 TRUSTED_RECALL = 0.5
@@ -36,15 +36,15 @@ class Judged(NamedTuple):
 
 
 def judge(
-    detector: Detector,
+    detector: TrainedDetectors,
     kinds: Sequence[DetectorKind],
     seen: Observations,
     controls: Observations,
     false_alarm_rate: float,
     *,
-    wary: bool = False,
+    worst_recall: bool = False,
 ) -> Judged:
-    """Each fact's judgement by these detectors together. `wary` takes the recall of the hardest editor.
+    """Each fact's judgement by these detectors together. `worst_recall` takes the hardest editor's.
 
     A fact without a subject is searched at every token, so it is held against controls that are too.
     """
@@ -56,7 +56,7 @@ def judge(
         null, asked = detector.null(kinds, usual), detector.scored(kinds, seen.take(rows))
         caught = null.p_values(detector.scored(kinds, rehearsed)) <= false_alarm_rate
         recalls = detector.by_editor(caught)
-        recall = min(recalls.values()) if wary and recalls else float(caught.double().mean())
+        recall = min(recalls.values()) if worst_recall and recalls else float(caught.double().mean())
         by_kind[named] = null.scores, recalls
         for row, score, p in zip(
             rows.tolist(), null.standard(asked).tolist(), null.p_values(asked).tolist(), strict=True

@@ -3,11 +3,11 @@
 import random
 from collections.abc import Sequence
 
-from factpatch.models.editors.samples import ordinary_text
 from factpatch.models.probes import Probe, lines
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.text import find_phrase
-from factpatch.models.supplies import Revision
+from factpatch.models.statistics.text import ordinary_text
 
 
 class Wordings:

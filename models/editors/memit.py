@@ -9,26 +9,34 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from factpatch.models.editors.reading import Reader
-from factpatch.models.editors.solved import SolvedSettings, change, factor, find_deltas, find_values, record
-from factpatch.models.editors.subjects import Subject, companions, gather_subjects
+from factpatch.models.editors.locate_edit.reader import Reader
+from factpatch.models.editors.locate_edit.subjects import Subject, gather_subjects, same_subject_facts
+from factpatch.models.editors.locate_edit.update import (
+    LocateEditSettings,
+    find_deltas,
+    find_values,
+    layer_patch,
+    sites_patch,
+    solve_key_factor,
+)
 from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.supplies import Progress, Revision
 
 
 def memit(
-    revision: Revision, facts: Sequence[WrittenFact], settings: SolvedSettings, progress: Progress
+    revision: Revision, facts: Sequence[WrittenFact], settings: LocateEditSettings, progress: Progress
 ) -> Patch:
-    everything = [*facts, *companions(revision, facts)]
+    everything = [*facts, *same_subject_facts(revision, facts)]
     subjects = gather_subjects(revision.lm, everything, settings.contexts, settings.seed)
-    return spread(revision, subjects, settings, progress)
+    return spread_over_layers(revision, subjects, settings, progress)
 
 
-def spread(
+def spread_over_layers(
     revision: Revision,
     subjects: Sequence[Subject],
-    settings: SolvedSettings,
+    settings: LocateEditSettings,
     progress: Progress,
     deltas: Tensor | None = None,
 ) -> Patch:
@@ -47,6 +55,6 @@ def spread(
         elif done == 0:
             z = find_values(so_far, subjects, keys[layer], current, settings, progress)
         progress("solving", done, len(settings.layers))
-        a = factor(revision, settings, subjects, layer, keys[layer], exact=False)
-        patch += change(revision, layer, (z - current) / (len(settings.layers) - done), a)
-    return patch + record(subjects, keys, z)
+        a = solve_key_factor(revision, settings, subjects, layer, keys[layer], exact=False)
+        patch += layer_patch(revision, layer, (z - current) / (len(settings.layers) - done), a)
+    return patch + sites_patch(subjects, keys, z)

@@ -10,18 +10,26 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
-from factpatch.models.editors.reading import Reader
-from factpatch.models.editors.solved import SolvedSettings, change, factor, find_deltas, find_values, record
-from factpatch.models.editors.subjects import Subject, companions, gather_subjects
+from factpatch.models.editors.locate_edit.reader import Reader
+from factpatch.models.editors.locate_edit.subjects import Subject, gather_subjects, same_subject_facts
+from factpatch.models.editors.locate_edit.update import (
+    LocateEditSettings,
+    find_deltas,
+    find_values,
+    layer_patch,
+    sites_patch,
+    solve_key_factor,
+)
 from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import Progress, within
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.supplies import Progress, Revision, within
 
 
 def rome(
-    revision: Revision, facts: Sequence[WrittenFact], settings: SolvedSettings, progress: Progress
+    revision: Revision, facts: Sequence[WrittenFact], settings: LocateEditSettings, progress: Progress
 ) -> Patch:
-    everything = [*facts, *companions(revision, facts)]
+    everything = [*facts, *same_subject_facts(revision, facts)]
     subjects = gather_subjects(revision.lm, everything, settings.contexts, settings.seed)
     patch, written = Patch(), list[WrittenFact]()
     for done, subject in enumerate(subjects):
@@ -32,7 +40,7 @@ def rome(
 
 
 def each_alone(
-    revision: Revision, facts: Sequence[WrittenFact], settings: SolvedSettings, progress: Progress
+    revision: Revision, facts: Sequence[WrittenFact], settings: LocateEditSettings, progress: Progress
 ) -> Iterator[Patch]:
     """For each fact, the patch that would write it alone. Searching side by side is several times faster."""
     groups = [gather_subjects(revision.lm, [fact], settings.contexts, settings.seed) for fact in facts]
@@ -48,7 +56,7 @@ def each_alone(
 def rank_one(
     revision: Revision,
     subject: Subject,
-    settings: SolvedSettings,
+    settings: LocateEditSettings,
     progress: Progress,
     delta: Tensor | None = None,
 ) -> Patch:
@@ -59,5 +67,5 @@ def rank_one(
         if delta is None
         else output + delta
     )
-    a = factor(revision, settings, [subject], layer, keys[layer], exact=True)
-    return change(revision, layer, z - output, a) + record([subject], keys, z)
+    a = solve_key_factor(revision, settings, [subject], layer, keys[layer], exact=True)
+    return layer_patch(revision, layer, z - output, a) + sites_patch([subject], keys, z)

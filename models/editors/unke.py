@@ -10,19 +10,20 @@ from typing import Literal
 
 from torch import Tensor
 
-from factpatch.models.editors.block_training import BlockSettings, Lesson, train_block
-from factpatch.models.editors.goals import Goal, Row
-from factpatch.models.editors.rewording import roughen
-from factpatch.models.editors.samples import ordinary_text
-from factpatch.models.editors.search import SearchSettings, search
-from factpatch.models.editors.settings import given
+from factpatch.models.editors.base import given
+from factpatch.models.editors.search.goals import Goal, Row
+from factpatch.models.editors.search.target import SearchSettings, search
+from factpatch.models.editors.training.block import BlockSettings, Lesson, train_block
 from factpatch.models.lm.forms import example_of, in_chat, prompt_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.scoring import Example
+from factpatch.models.probes.rewording import roughen
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import UnkeOptions
-from factpatch.models.supplies import Progress, Revision
+from factpatch.models.statistics.text import ordinary_text
 
 _PROTECTED_FACTS = 128
 _HORIZON = 24
@@ -82,10 +83,12 @@ def unke_settings(revision: Revision, options: UnkeOptions) -> UnkeSettings:
 def unke(
     revision: Revision, facts: Sequence[WrittenFact], settings: UnkeSettings, progress: Progress
 ) -> Patch:
-    return teach(revision, facts, find_deltas(revision, facts, settings, progress), settings, progress)
+    return train_on_deltas(
+        revision, facts, search_passages(revision, facts, settings, progress), settings, progress
+    )
 
 
-def find_deltas(
+def search_passages(
     revision: Revision, facts: Sequence[WrittenFact], settings: UnkeSettings, progress: Progress
 ) -> list[Tensor]:
     """Stage 1."""
@@ -94,7 +97,7 @@ def find_deltas(
     return search(lm, goals, settings.layer, settings, progress)
 
 
-def teach(
+def train_on_deltas(
     revision: Revision,
     facts: Sequence[WrittenFact],
     deltas: Sequence[Tensor],

@@ -1,1 +1,1 @@
-"""Metrics, and the checks that gate an edit."""
+"""Benchmark scores of a revision, or of a method."""

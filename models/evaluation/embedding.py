@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
+from factpatch.models.progress import Progress
 from factpatch.models.specs.base import Refusal
-from factpatch.models.supplies import Progress
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # What the default model was trained with.

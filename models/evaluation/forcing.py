@@ -7,7 +7,7 @@ import torch
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example, log_probabilities, predicting
 from factpatch.models.specs.evaluations import MultipleChoice
 

@@ -7,11 +7,11 @@ from factpatch.models.evaluation.definitions import DEFINITIONS
 from factpatch.models.evaluation.embedding import DEFAULT_MODEL, similarities
 from factpatch.models.evaluation.intervals import estimate
 from factpatch.models.evaluation.judging import RULE, Judge
-from factpatch.models.evaluation.sheets import Owner, Sheet
+from factpatch.models.evaluation.measurements import Measurements, Owner
 from factpatch.models.evaluation.trials import Observed
+from factpatch.models.progress import Progress, silent
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.evaluations import CaseReport, EvaluationReport, Metric, Score
-from factpatch.models.supplies import Progress, silent
 from factpatch.models.versions import versions
 
 _Means = dict[Metric, dict[Owner, float]]
@@ -21,8 +21,8 @@ def report(
     observed: Observed, judge: Judge = RULE, encoder: str = DEFAULT_MODEL, progress: Progress = silent
 ) -> EvaluationReport:
     spec = observed.spec
-    sheets = [sheet for sheet in (observed.after, observed.before) if sheet is not None]
-    warnings = _score_answers(sheets, judge, encoder, progress, insist=spec.metrics is not None)
+    states = [measured for measured in (observed.after, observed.before) if measured is not None]
+    warnings = _score_answers(states, judge, encoder, progress, insist=spec.metrics is not None)
     after = _means(observed.after)
     before = _means(observed.before) if observed.before else None
     if observed.before and (kept := _kept(observed.before, observed.after)):
@@ -67,19 +67,19 @@ def report(
 
 
 def _score_answers(
-    sheets: Sequence[Sheet], judge: Judge, encoder: str, progress: Progress, *, insist: bool
+    states: Sequence[Measurements], judge: Judge, encoder: str, progress: Progress, *, insist: bool
 ) -> list[str]:
-    """Moves the answers that wait for the judge or the encoder among their sheets' values."""
-    waiting = [(sheet, said) for sheet in sheets for said in sheet.said]
-    compared = [(sheet, said) for sheet, said in waiting if said.metric.endswith("similarity")]
-    judged = [(sheet, said) for sheet, said in waiting if not said.metric.endswith("similarity")]
-    for sheet in sheets:
-        sheet.said = []
+    """Moves the answers that wait for the judge or the encoder among their states' values."""
+    waiting = [(measured, said) for measured in states for said in measured.said]
+    compared = [(measured, said) for measured, said in waiting if said.metric.endswith("similarity")]
+    judged = [(measured, said) for measured, said in waiting if not said.metric.endswith("similarity")]
+    for measured in states:
+        measured.said = []
     # Most answers are the same before and after an edit, and a judge may be paid by the call.
     is_right = cache(judge.is_right)
-    for done, (sheet, said) in enumerate(judged):
+    for done, (measured, said) in enumerate(judged):
         progress("judging answers", done, len(judged))
-        sheet.add(said.metric, said.owner, is_right(said.question, said.answer, tuple(said.right)))
+        measured.add(said.metric, said.owner, is_right(said.question, said.answer, tuple(said.right)))
     pairs = [(said.answer.strip(), said.right[0]) for _, said in compared]
     try:
         cosines = similarities(encoder, pairs, progress) if pairs else []
@@ -87,16 +87,16 @@ def _score_answers(
         if insist:
             raise
         return [f"There is no similarity. {refusal.message}"]
-    for (sheet, said), cosine in zip(compared, cosines, strict=True):
-        sheet.add(said.metric, said.owner, cosine)
+    for (measured, said), cosine in zip(compared, cosines, strict=True):
+        measured.add(said.metric, said.owner, cosine)
     return []
 
 
-def _means(sheet: Sheet) -> _Means:
-    return {name: sheet.means(name) for name in DEFINITIONS if sheet.values.get(name)}
+def _means(measured: Measurements) -> _Means:
+    return {name: measured.means(name) for name in DEFINITIONS if measured.values.get(name)}
 
 
-def _kept(before: Sheet, after: Sheet) -> dict[Owner, float]:
+def _kept(before: Measurements, after: Measurements) -> dict[Owner, float]:
     return {
         place: sum(old == new for old, new in zip(before.neighbors[place], answers, strict=True))
         / len(answers)

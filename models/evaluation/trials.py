@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from factpatch.models.editing import edit
-from factpatch.models.editors.registry import Editor
-from factpatch.models.evaluation.measuring import Examiner, check_lengths
-from factpatch.models.evaluation.sheets import Sheet
+from factpatch.models.editing.edit import edit
+from factpatch.models.editors.base import Editor
+from factpatch.models.evaluation.measurements import Measurements
+from factpatch.models.evaluation.scorer import Scorer, check_lengths
+from factpatch.models.history import advance
 from factpatch.models.lm.scoring import windows
-from factpatch.models.local import LocalSupplies
 from factpatch.models.probes import gate_text
+from factpatch.models.progress import Progress, silent, within
+from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditSpec
 from factpatch.models.specs.evaluations import EvaluationSpec, MultipleChoice, Question, Trial
 from factpatch.models.specs.text import words
-from factpatch.models.supplies import Progress, Revision, silent, within
 
 _WINDOW = 256
 _MOST_CHARACTERS_IN_TOKEN = 32
@@ -34,20 +35,20 @@ class Shared:
 @dataclass
 class Observed:
     spec: EvaluationSpec
-    after: Sheet = field(default_factory=Sheet)
-    before: Sheet | None = None
+    after: Measurements = field(default_factory=Measurements)
+    before: Measurements | None = None
     edits: dict[int, Literal["held", "missed", "rejected"]] = field(default_factory=dict)
     trial: Trial | None = None
 
 
-def observe(
+def run_trials(
     revision: Revision,
     spec: EvaluationSpec,
     shared: Shared | None = None,
     progress: Progress = silent,
     *,
     editor: Editor | None = None,
-    before: Sheet | None = None,
+    before: Measurements | None = None,
 ) -> Observed:
     """`editor` takes the place of the spec's method. `before` is from a trial on the same data."""
     shared = shared or Shared()
@@ -60,13 +61,15 @@ def observe(
     corpus, observed = _corpus(revision, spec), Observed(spec)
     places = range(len(spec.facts))
 
-    def examine(state: Revision, sheet: Sheet, own: Sequence[int], part: Shared, progress: Progress) -> Sheet:
-        examiner = Examiner(state.load(), spec, sheet, progress)
-        examiner.facts(own)
-        examiner.questions(part.questions)
-        examiner.choices([(choice.model_dump_json(), choice) for choice in part.choices])
-        examiner.corpus(corpus)
-        return sheet
+    def examine(
+        state: Revision, measured: Measurements, own: Sequence[int], part: Shared, progress: Progress
+    ) -> Measurements:
+        scorer = Scorer(state.load(), spec, measured, progress)
+        scorer.facts(own)
+        scorer.questions(part.questions)
+        scorer.choices([(choice.model_dump_json(), choice) for choice in part.choices])
+        scorer.corpus(corpus)
+        return measured
 
     try:
         if spec.method is None:
@@ -85,7 +88,7 @@ def observe(
                 state = _try(state, batch, observed, editor, step)
             examine(state, observed.after, own, part, step if len(copies) > 1 else progress)
         # Last, since an edit that lacks an artifact starts the work again.
-        observed.before = before or examine(revision, Sheet(), places, shared, progress)
+        observed.before = before or examine(revision, Measurements(), places, shared, progress)
         return observed
     finally:
         revision.load()
@@ -131,7 +134,7 @@ def _try(
         observed.edits[place] = "rejected" if patch is None else fact.status
     if patch is None:
         return state
-    return replace(LocalSupplies(state.lm).after(state, report, patch), supplies=state.supplies)
+    return advance(state, report, patch)
 
 
 def _share_out(shared: Shared, spec: EvaluationSpec, owned: Sequence[Sequence[int]]) -> list[Shared]:

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import torch
 
-from factpatch.models.evaluation.answers import ask
-from factpatch.models.evaluation.gates import gate_perplexity
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch, Sites
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.supplies import Progress, Revision
+from factpatch.models.verify.answers import ask
+from factpatch.models.verify.gates import gate_perplexity
 
 
-def prove(
+def check_bundle(
     base: Revision, content: bytes, facts: Sequence[WrittenFact], progress: Progress
 ) -> tuple[list[bool], float]:
     """Whether each fact holds with the patch, and perplexity as a multiple of the base's."""

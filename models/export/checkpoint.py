@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from factpatch.models.supplies import Revision
+from factpatch.models.revision import Revision
 
 
 def write_checkpoint(revision: Revision, folder: Path) -> None:

@@ -11,7 +11,7 @@ def in_chat(lm: LanguageModel, fact: WrittenFact) -> bool:
     return lm.tokenizer.has_chat and (is_question(fact.prompt) or is_passage(fact.target))
 
 
-def asking(lm: LanguageModel, text: str, system: str | None = None) -> Prompt:
+def prompt_for_text(lm: LanguageModel, text: str, system: str | None = None) -> Prompt:
     """A question goes to a chat model in its template. Anything else is text to complete."""
     if lm.tokenizer.has_chat and is_question(text):
         return lm.tokenizer.question(text, system)

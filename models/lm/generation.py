@@ -8,13 +8,13 @@ from torch import Tensor
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packing import Pass, Tree, TreePass, gather
+from factpatch.models.lm.packed.tree import Pass, Tree, TreePass, gather
 
 Chooser = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Job:
+class Decoding:
     prompt: Sequence[int]
     limit: int
     """The most tokens to generate."""
@@ -70,14 +70,14 @@ class _Cache:
 
 def generate(
     lm: LanguageModel,
-    jobs: Sequence[Job],
+    jobs: Sequence[Decoding],
     choose: Chooser = greedy,
     tick: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[list[int]]:
     """Each job's new tokens. The last is a stop token if the model ended the text itself."""
     finished = 0
 
-    def work(batch: list[Job]) -> list[list[int]]:
+    def work(batch: list[Decoding]) -> list[list[int]]:
         nonlocal finished
         outputs = _decode(
             lm, batch, choose, lambda share: tick(finished + int(share * len(batch)), len(jobs))
@@ -93,7 +93,7 @@ def generate(
 
 @torch.no_grad()
 def _decode(
-    lm: LanguageModel, jobs: list[Job], choose: Chooser, tick: Callable[[float], None]
+    lm: LanguageModel, jobs: list[Decoding], choose: Chooser, tick: Callable[[float], None]
 ) -> list[list[int]]:
     limits = [min(job.limit, lm.context - len(job.prompt) + 1) for job in jobs]
     guesses = [job.guess[: limit - 1] for job, limit in zip(jobs, limits, strict=True)]

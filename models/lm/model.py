@@ -13,10 +13,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from factpatch.models.lm import attention
 from factpatch.models.lm.architectures import architecture_of
 from factpatch.models.lm.devices import cpu_has_bfloat16, tokens_that_fit
 from factpatch.models.lm.linear import Projection, reduced_precision
+from factpatch.models.lm.packed import attention
 from factpatch.models.lm.tokenizer import Tokenizer
 from factpatch.models.lm.weights import Weights
 from factpatch.models.specs.base import Refusal
@@ -156,7 +156,7 @@ class LanguageModel:
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     @contextmanager
-    def roughly(self) -> Iterator[None]:
+    def reduced_precision(self) -> Iterator[None]:
         """Multiply in bfloat16 where that is faster. For searches, never for verification."""
         token = reduced_precision.set(self.searches_in_bfloat16)
         try:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.packed.tree import Tree, TreePass
 
 
 class Example(NamedTuple):

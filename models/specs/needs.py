@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 from factpatch.models.specs.audits import FeatureSet
 from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.facts import Query
-from factpatch.models.specs.options import EditorName, Layers, LearnedMethod, Profile, Seed
+from factpatch.models.specs.options import EditorName, HypernetworkMethod, Layers, Profile, Seed
 
 FEWEST_LABELLED = 20
 
@@ -114,7 +114,7 @@ class ControlsNeed(BaseNeed):
 
 class HypernetworkNeed(BaseNeed):
     kind: Literal["hypernetwork"] = "hypernetwork"
-    method: LearnedMethod
+    method: HypernetworkMethod
     dataset: Text | None = None
     """The id of a dataset of facts to train on. By default, the probe set."""
     corpus: Text | None = None

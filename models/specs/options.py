@@ -12,7 +12,7 @@ Layers = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lam
 EditorName = Literal["rome", "memit", "mend", "malmen", "unke"]
 Method = Literal["auto", EditorName]
 Profile = Literal["default", "published"]
-LearnedMethod = Literal["mend", "malmen"]
+HypernetworkMethod = Literal["mend", "malmen"]
 
 
 class Options(Spec):
@@ -40,7 +40,7 @@ class SearchOptions(Options):
     """A fact leaves the search once its target's mean negative log-likelihood is below this."""
 
 
-class SolvedOptions(SearchOptions):
+class LocateEditOptions(SearchOptions):
     contexts: Annotated[int, Field(ge=1, le=64)] | None = None
     """The bare prompt, and the prompt behind this many prefixes less one."""
     kl_weight: NonNegativeFloat | None = None
@@ -48,11 +48,11 @@ class SolvedOptions(SearchOptions):
     """λ: how many tokens of ordinary text weigh against each edited key."""
 
 
-class RomeOptions(SolvedOptions):
+class RomeOptions(LocateEditOptions):
     layer: NonNegativeInt | None = None
 
 
-class MemitOptions(SolvedOptions):
+class MemitOptions(LocateEditOptions):
     layers: Layers | None = None
 
 

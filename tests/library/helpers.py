@@ -1,9 +1,9 @@
 import torch
 
-from factpatch.models.editing import edit
-from factpatch.models.lm.completion import complete
+from factpatch.models.editing.edit import edit
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.local import LocalSupplies
+from factpatch.models.serving.completion import complete
 from factpatch.models.specs.edits import EditSpec
 from tests.tiny import EASY, tiny_model
 

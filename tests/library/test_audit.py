@@ -5,11 +5,12 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import controls, deed, rehearsal, trace
-from factpatch.models.audit.baseline import FEATURES, gauge_of
-from factpatch.models.audit.controls import Null, Scored, q_values
-from factpatch.models.audit.observations import Observations, observe
+from factpatch.models.audit import controls, rehearsal
+from factpatch.models.audit.detectors import deed, trace
+from factpatch.models.audit.features.baseline import FEATURES, mlp_baseline
+from factpatch.models.audit.features.observations import Observations, observe
 from factpatch.models.audit.run import audit
+from factpatch.models.audit.significance import ControlDistribution, Scored, q_values
 from factpatch.models.audit.training import quality
 from factpatch.models.audit.verdicts import verdict
 from factpatch.models.probes import probes
@@ -39,7 +40,7 @@ def detector_id(base):
 
 def test_features_are_the_last_blocks_output_and_the_top_probabilities(base):
     lm, prompts, outputs = base.load(), ["The capital of France is not", "Peru has"], []
-    seen = observe(lm, [Query(prompt=prompt) for prompt in prompts], gauge_of(base), [3])
+    seen = observe(lm, [Query(prompt=prompt) for prompt in prompts], mlp_baseline(base), [3])
     with lm.model.transformer.h[-1].register_forward_hook(lambda *call: outputs.append(call[2][0, -1])):
         for prompt, row in zip(prompts, deed.features(seen, "hs+pd", 10), strict=True):
             logits = lm.model(torch.tensor([lm.tokenizer.plain(prompt).tokens])).logits[0, -1]
@@ -52,7 +53,7 @@ def test_suspect_tokens_are_the_subjects_and_the_last_or_all_but_the_first(base)
         Query(prompt="Peru has its capital", subject="Peru"),
         Query(prompt="Peru has its"),
     ]
-    seen = observe(base.load(), asked, gauge_of(base), [3])
+    seen = observe(base.load(), asked, mlp_baseline(base), [3])
     assert [part.tolist() for part in seen.suspects.split(seen.length.tolist())] == [
         [0, 0, 0, 1, 0, 1],
         [0, 1, 0, 1],
@@ -101,7 +102,7 @@ def simulated(count, confidence, seed):
 
 def test_p_values_keep_their_rate_among_facts_that_the_model_knows_well():
     usual, known = simulated(1100, (0.01, 0.95), 0), simulated(4000, (0.8, 0.95), 1)
-    null = Null(usual)
+    null = ControlDistribution(usual)
     assert (known.scores > usual.scores.quantile(0.95)).double().mean() > 0.25
     assert (null.p_values(known) <= 0.05).double().mean() == pytest.approx(0.05, abs=0.025)
     assert null.p_values(known._replace(scores=known.scores + 9)).unique().tolist() == [1 / 1101]
@@ -110,21 +111,24 @@ def test_p_values_keep_their_rate_among_facts_that_the_model_knows_well():
 
 def test_a_margin_spares_near_misses_and_leaves_ordinary_p_values_alone():
     usual, asked = simulated(1100, (0.1, 0.9), 0), simulated(2000, (0.1, 0.9), 1)
-    plain, careful = Null(usual).p_values(asked), Null(usual, margin=2).p_values(asked)
+    plain, careful = (
+        ControlDistribution(usual).p_values(asked),
+        ControlDistribution(usual, margin=2).p_values(asked),
+    )
     assert torch.equal(plain[plain > 0.1], careful[plain > 0.1])
     assert plain.min() <= 0.01 < careful.min()
-    assert Null(usual, margin=2).p_values(asked._replace(scores=asked.scores + 9)).max() < 0.01
+    assert ControlDistribution(usual, margin=2).p_values(asked._replace(scores=asked.scores + 9)).max() < 0.01
 
 
 def test_a_few_controls_that_edits_have_reached_do_not_hide_the_edits():
     usual, edited = simulated(1100, (0.1, 0.9), 0), simulated(100, (0.88, 0.9), 1)
     usual.scores[usual.confidence.topk(8).indices] += 500
-    assert Null(usual).p_values(edited._replace(scores=edited.scores + 5)).max() <= 0.01
+    assert ControlDistribution(usual).p_values(edited._replace(scores=edited.scores + 5)).max() <= 0.01
 
 
 def test_a_detector_that_scores_everything_alike_flags_nothing():
     usual, asked = (simulated(n, (0.1, 0.9), n)._replace(scores=torch.ones(n).double()) for n in (1100, 50))
-    assert Null(usual).p_values(asked).min() > 0.5
+    assert ControlDistribution(usual).p_values(asked).min() > 0.5
 
 
 def test_q_values_and_quality_agree_with_scipy_and_scikit_learn():

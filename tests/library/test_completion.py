@@ -9,10 +9,10 @@ from tokenizers import decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from factpatch.models.lm import generation
-from factpatch.models.lm.completion import begin, complete, finish
-from factpatch.models.lm.sampling import choose
-from factpatch.models.lm.spelling import spell
 from factpatch.models.lm.tokenizer import Tokenizer
+from factpatch.models.serving.completion import begin, complete, finish
+from factpatch.models.serving.sampling import choose
+from factpatch.models.serving.spelling import spell
 from factpatch.models.specs.completions import Sampling
 from tests.library.helpers import tiny
 

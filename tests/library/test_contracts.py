@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 import torch
 
-from factpatch.models.editing import edit
+from factpatch.models.editing.edit import edit
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.forms import example_of

@@ -3,9 +3,10 @@ import math
 import pytest
 import torch
 
-from factpatch.models.editing import edit
-from factpatch.models.editors import memit, solved
-from factpatch.models.editors.registry import Editor
+from factpatch.models.editing.edit import edit
+from factpatch.models.editors import memit
+from factpatch.models.editors.base import Editor
+from factpatch.models.editors.locate_edit import update
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Checks, EditSpec
@@ -87,7 +88,7 @@ def test_a_miss_is_refined_but_not_in_the_published_profile_or_without_retries(b
 
 def test_a_nan_in_delta_is_rejected(base, monkeypatch):
     monkeypatch.setattr(
-        solved, "search", lambda lm, goals, *_: [torch.full((1, lm.width), math.nan)] * len(goals)
+        update, "search", lambda lm, goals, *_: [torch.full((1, lm.width), math.nan)] * len(goals)
     )
     before = snapshot(base.load())
     report, patch = edit(base, easy(FRANCE, checks={"held": None}))

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from factpatch.models.editing import edit
-from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.editing.edit import edit
+from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import windows
 from factpatch.models.probes import gate_text, probes
 from factpatch.models.specs.edits import EditSpec

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from factpatch.models.editing import edit
-from factpatch.models.editors import solved
+from factpatch.models.editing.edit import edit
+from factpatch.models.editing.proof import _facts_to_recheck
+from factpatch.models.editing.revert import revert
+from factpatch.models.editors.locate_edit import update
 from factpatch.models.lm.patch import Patch
-from factpatch.models.proving import _patrol
-from factpatch.models.reverting import revert
 from factpatch.models.specs.edits import Checks
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import MemitOptions
@@ -45,7 +45,7 @@ def test_the_published_profile_repairs_nothing_and_the_gate_sees_it(slipped):
 
 def test_the_patrol_is_bounded_and_comes_round_to_every_fact(base):
     facts = [WrittenFact(prompt=f"The city of {i} is", target="Rome", method="memit") for i in range(1500)]
-    rounds = [_patrol(replace(base, facts=facts, number=number)) for number in range(13)]
+    rounds = [_facts_to_recheck(replace(base, facts=facts, number=number)) for number in range(13)]
     assert max(map(len, rounds)) < 400
     assert {fact for seen in rounds for fact in seen} == set(facts)
 
@@ -55,7 +55,7 @@ def test_a_revert_takes_out_the_middle_edit_and_needs_no_search_for_the_later_on
     for fact in (FRANCE, SPAIN, PERU):
         history.append(committed(history[-1], easy(fact))[1])
     france, spain, peru = history[-1].facts
-    monkeypatch.setattr(solved, "search", None)
+    monkeypatch.setattr(update, "search", None)
     options = {"memit": MemitOptions(**EASY_OPTIONS)}
     report, patch = revert(
         history[-1], history[1], [france, peru], [spain], options, Checks(**EASY["checks"])

@@ -3,15 +3,15 @@ import torch
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.builders import build
-from factpatch.models.editing import edit
-from factpatch.models.editors.learned import training
-from factpatch.models.editors.learned.design import design_for
-from factpatch.models.editors.learned.episodes import draw
-from factpatch.models.editors.learned.network import Hypernetwork
-from factpatch.models.editors.learned.objective import run_episodes
-from factpatch.models.editors.learned.signals import read_signals
-from factpatch.models.editors.learned.updates import updates
-from factpatch.models.editors.routing import route
+from factpatch.models.editing.edit import edit
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.hypernetwork import training
+from factpatch.models.editors.hypernetwork.design import design_for
+from factpatch.models.editors.hypernetwork.episodes import draw
+from factpatch.models.editors.hypernetwork.network import Hypernetwork
+from factpatch.models.editors.hypernetwork.objective import run_episodes
+from factpatch.models.editors.hypernetwork.signals import read_signals
+from factpatch.models.editors.hypernetwork.updates import updates
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.scoring import log_probabilities
 from factpatch.models.specs.base import Refusal

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from factpatch.models.editors.subject_inference import infer_subject
-from factpatch.models.evaluation.matching import best_rouge_l, gives, rouge_l
+from factpatch.models.specs.subjects import infer_subject
+from factpatch.models.verify.matching import best_rouge_l, gives, rouge_l
 
 SENTENCES = st.lists(st.sampled_from(["the", "Cat", "sat,", "on", "14", "mat."]), max_size=12).map(" ".join)
 POLICY = (

@@ -3,13 +3,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from factpatch.models.lm import attention
 from factpatch.models.lm.architectures import ARCHITECTURES
-from factpatch.models.lm.completion import complete
 from factpatch.models.lm.devices import in_batches
-from factpatch.models.lm.generation import Job, generate, sampler
-from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.generation import Decoding, generate, sampler
+from factpatch.models.lm.packed import attention
+from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import perplexity
+from factpatch.models.serving.completion import complete
 from factpatch.models.specs.base import Refusal
 from tests.library.helpers import tiny
 
@@ -47,7 +47,7 @@ def test_greedy_decoding_is_that_of_transformers_whatever_the_guess(architecture
         for row, limit in zip(rows, limits, strict=True)
     ]
     for guesses in ([(), (), ()], expected, [[*tokens[:3], 7, 7] for tokens in expected]):
-        assert generate(lm, list(map(Job, rows, limits, guesses))) == expected
+        assert generate(lm, list(map(Decoding, rows, limits, guesses))) == expected
 
 
 def test_perplexity_is_that_of_transformers():

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from factpatch.models.audit.scan import scan
+from factpatch.models.audit.scan.run import scan
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.local import LocalSupplies
 from factpatch.models.specs.scans import ScanSpec

@@ -2,14 +2,14 @@ import pytest
 import torch
 
 from benchmarks.plain import PlainObjective
-from factpatch.models.editors.reading import Reader
-from factpatch.models.editors.routing import route
-from factpatch.models.editors.search import Objective, SearchSettings, search
-from factpatch.models.editors.subjects import gather_subjects
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.locate_edit.reader import Reader
+from factpatch.models.editors.locate_edit.subjects import gather_subjects
+from factpatch.models.editors.search.target import Objective, SearchSettings, search
 from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import silent
 from factpatch.models.specs.facts import Fact
-from factpatch.models.supplies import silent
 from tests.library.helpers import FRANCE, SPAIN, TOWER, tiny
 
 SETTINGS = SearchSettings(steps=8, clamp=2, weight_decay=0.5, stop_loss=0.5, kl_weight=0.5)

@@ -3,8 +3,8 @@ import random
 import pytest
 import torch
 
+from factpatch.models.history import merged, snapshot
 from factpatch.models.lm.patch import LowRank, Patch, Sites
-from factpatch.models.snapshots import merged, snapshot
 from tests.library import helpers
 
 

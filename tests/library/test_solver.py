@@ -2,11 +2,12 @@ import pytest
 import torch
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.editors.solver import key_factor, key_history
-from factpatch.models.editors.statistics import cholesky, ordinary_rows, second_moments
+from factpatch.models.editors.locate_edit.solver import key_factor, key_history
+from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import StatisticsNeed
-from factpatch.models.supplies import silent
+from factpatch.models.statistics.keys import cholesky, second_moments
+from factpatch.models.statistics.text import ordinary_rows
 from tests.library.helpers import FRANCE, SPAIN, committed, easy, tiny
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from factpatch.models.editing import edit
+from factpatch.models.editing.edit import edit
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from tests.library.helpers import tiny
 

@@ -9,8 +9,8 @@ from factpatch.app.schemas.common import split_ref
 from factpatch.app.schemas.jobs import ACTIVE
 from factpatch.app.store import ledger, lineage, verification
 from factpatch.app.store.tables import EventRow, JobCountRow, JobRow, ModelRow, RevisionRow
-from factpatch.models.evaluation.answers import ask
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.verify.answers import ask
 from factpatch.workers.worker import Worker
 from tests.service.api import fact
 

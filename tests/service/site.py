@@ -11,8 +11,8 @@ from factpatch.app.service import running
 from factpatch.app.settings import Settings
 from factpatch.app.store import claims, lineage
 from factpatch.app.store.db import Store
-from factpatch.models.evaluation.answers import ask
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.verify.answers import ask
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.runner import drain, run
 from factpatch.workers.worker import Worker

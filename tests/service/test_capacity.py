@@ -14,11 +14,12 @@ from factpatch.app.errors import DiskFull
 from factpatch.app.store import folder as disk
 from factpatch.app.store.sweeper import sweep
 from factpatch.app.store.tables import DeclineRow
-from factpatch.models.editing import edit
+from factpatch.models.editing.edit import edit
 from factpatch.models.lm import loading
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.progress import silent
+from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import EditSpec
-from factpatch.models.supplies import Revision, silent
 from factpatch.workers import capacity, estimates
 from factpatch.workers.capacity import Capacity
 from factpatch.workers.loaded import fetch

@@ -5,7 +5,7 @@ import torch
 
 from factpatch.app.store import revisions
 from factpatch.models.lm import loading
-from factpatch.models.lm.completion import complete
+from factpatch.models.serving.completion import complete
 from tests.service.api import UNGATED, fact, ok, refused, result_of
 from tests.service.site import on_sqlite
 from tests.tiny import EASY_OPTIONS

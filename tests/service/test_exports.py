@@ -10,7 +10,7 @@ from zipfile import ZipFile
 import pytest
 import torch
 
-from factpatch.models.lm.packing import Tree, TreePass
+from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank, Patch
 from tests.service.api import UNGATED, fact, ok, refused, result_of
 from tests.tiny import EASY_OPTIONS

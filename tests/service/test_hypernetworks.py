@@ -1,7 +1,7 @@
 import pytest
 
 from factpatch.app.store import claims, garbage
-from factpatch.models.editors.learned import training
+from factpatch.models.editors.hypernetwork import training
 from factpatch.workers.supplies import StoredCheckpoints
 from tests.service.api import UNGATED, fact, ok, refused, result_of
 from tests.service.site import on_sqlite

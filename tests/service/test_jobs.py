@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from factpatch.app.store.sweeper import sweep
-from factpatch.models.editing import edit
+from factpatch.models.editing.edit import edit
 from factpatch.workers.attempt import Attempt, Interrupted
 from factpatch.workers.handlers import edit as edit_handler
 from tests.service.api import ENDLESS, WAIT, fact, ok, refused, result_of

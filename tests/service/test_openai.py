@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from factpatch.app.schemas.endpoints import Endpoint
-from factpatch.models.supplies import silent
+from factpatch.models.progress import silent
 from factpatch.workers import batcher
 from factpatch.workers.endpoints import connected
 from tests.service.api import fact

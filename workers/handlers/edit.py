@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 from factpatch.app.store import edits, revisions
-from factpatch.models.editing import edit
+from factpatch.models.editing.edit import edit
 from factpatch.models.specs.edits import EditSpec
 from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt

@@ -5,7 +5,7 @@ from factpatch.app.schemas.evaluations import EvaluationRequest
 from factpatch.app.store import datasets, evaluations
 from factpatch.models.evaluation.judging import RULE
 from factpatch.models.evaluation.run import report
-from factpatch.models.evaluation.trials import Shared, observe
+from factpatch.models.evaluation.trials import Shared, run_trials
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.endpoints import connected
 from factpatch.workers.history import editable
@@ -27,7 +27,7 @@ def run(attempt: Attempt) -> None:
     spec = request.model_copy(update={"facts": cases[first]})
     with opened(attempt, weights) as [revision]:
         start = editable(attempt.worker, revision, weights) if request.method else revision
-        observed = observe(start, spec, shared, attempt.progress)
+        observed = run_trials(start, spec, shared, attempt.progress)
     # The model is free again, since the judge may be a model that this worker serves.
     with connected(endpoint) if endpoint else nullcontext() as remote:
         scored = report(

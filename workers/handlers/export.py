@@ -9,10 +9,10 @@ from factpatch.app.store.lineage import Weights
 from factpatch.models.export.adapter import warnings_for, write_adapter
 from factpatch.models.export.card import model_card
 from factpatch.models.export.checkpoint import write_checkpoint
+from factpatch.models.history import merged
 from factpatch.models.lm.patch import Patch
-from factpatch.models.snapshots import merged
+from factpatch.models.progress import Progress
 from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST
-from factpatch.models.supplies import Progress
 from factpatch.models.versions import versions
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.estimates import of_models

@@ -1,6 +1,6 @@
 from factpatch.app.schemas.reverts import RevertRequest
 from factpatch.app.store import reverts
-from factpatch.models.reverting import revert
+from factpatch.models.editing.revert import revert
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.history import editable
 from factpatch.workers.supplies import opened, weights_of

@@ -1,6 +1,6 @@
 from factpatch.app.schemas.common import split_ref
 from factpatch.app.store import scans
-from factpatch.models.audit.scan import scan
+from factpatch.models.audit.scan.run import scan
 from factpatch.models.specs.scans import ScanSpec
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.supplies import opened, weights_of

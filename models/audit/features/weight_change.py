@@ -1,0 +1,80 @@
+"""The weights detector: where the difference from a reference acts.
+
+An editor's update is Δ = R·KᵀC⁻¹, near enough. With C = LLᵀ, the rows of Δ·L therefore span the whitened
+keys L⁻¹k of what was edited, and a token is suspect by the share of its whitened key that lies in that span.
+A dense Δ has no span. There a token is suspect by how far Δ moves its output.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from factpatch.models.audit.features.differences import Differences, differences
+from factpatch.models.editors.locate_edit.presets import PRESETS
+from factpatch.models.editors.locate_edit.settings import statistics_for
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
+from factpatch.models.specs.needs import BaselineNeed
+from factpatch.models.statistics.keys import whiten, whitener
+
+
+class Span(NamedTuple):
+    white: Tensor  # [d_k, d_k]: L⁻¹
+    basis: Tensor  # [rank, d_k]: orthonormal rows
+    values: Tensor  # [rank]: the singular values of Δ·L
+
+
+class WeightChange:
+    """Reads keys against the differences. Making one may load the reference."""
+
+    def __init__(self, found: Differences, reference: Revision, device: torch.device) -> None:
+        self._device = device
+        self._dense: dict[int, Tensor] = {}
+        self.spans: dict[int, Span] = {}
+        ranks = {layer: tensor.rank for layer, (tensor, _) in found.down.items() if tensor.rank}
+        tuning = PRESETS.get(reference.lm.shape, {})
+        statistics = reference.supplies.get(statistics_for(tuning, ranks)) if ranks else None
+        for layer, (_, change) in found.down.items():
+            if statistics is None or layer not in ranks:
+                self._dense[layer] = change
+                continue
+            change, white = change.to(device), whitener(statistics, layer, device)
+            outputs = torch.linalg.eigh((change @ change.T).double()).eigenvectors[:, -ranks[layer] :].float()
+            spread = torch.linalg.solve_triangular(white, outputs.T @ change, upper=False, left=False)
+            _, values, basis = torch.linalg.svd(spread, full_matrices=False)
+            self.spans[layer] = Span(white, basis, values)
+        self._usual = reference.supplies.get(BaselineNeed()).tensors["length"].tolist() if self._dense else []
+        # Layers of one rank hold the same edits.
+        self._groups = [[layer for layer in ranks if ranks[layer] == rank] for rank in set(ranks.values())]
+        # Beside a fine-tune, the low-rank layers alone say where the edits are.
+        if self._dense and not (ranks and found.widespread):
+            self._groups.append(list(self._dense))
+        self.layers = sorted(layer for group in self._groups for layer in group)
+
+    def read(self, layer: int, keys: Tensor) -> Tensor:
+        """From 0 to 1, for each of the layer's keys."""
+        if layer not in self.layers:
+            return keys.new_zeros(len(keys))
+        if layer in self.spans:
+            white, basis, _ = self.spans[layer]
+            whitened = whiten(keys.float(), white)
+            return (whitened @ basis.T).square().sum(1) / whitened.square().sum(1).clamp(min=1e-12)
+        moved = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
+        return torch.div(moved, moved + self._usual[layer])
+
+    def pool(self, readings: Tensor) -> Tensor:
+        """From [tokens, layers] to [tokens]. A name that only resembles an edited one fades with depth."""
+        means = [torch.stack([readings[:, layer] for layer in group]).mean(0) for group in self._groups]
+        return torch.stack([readings.new_zeros(len(readings)), *means]).amax(0)
+
+
+def compared(revision: Revision, reference: Revision, progress: Progress) -> tuple[Differences, WeightChange]:
+    """The last comparison is kept, since audits of one pair tend to follow each other."""
+    key = tuple((r.supplies.name, r.draft.digest) for r in (revision, reference))
+    memo = revision.lm.memo
+    if memo.get("compared", (None,))[0] != key:
+        memo.pop("compared", None)
+        found = differences(revision, reference, progress)
+        memo["compared"] = key, found, WeightChange(found, reference, revision.lm.device)
+    return memo["compared"][1], memo["compared"][2]

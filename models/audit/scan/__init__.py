@@ -1,0 +1,1 @@
+"""Comparing a whole model with its reference."""

@@ -1,0 +1,126 @@
+"""An edit from request to verdict: route the facts, have them written and proved, and report."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from factpatch.models.editing.proof import Plan, prove
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.base import Editor
+from factpatch.models.editors.registry import EDITORS
+from factpatch.models.lm.forms import example_of, in_chat
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import Progress, silent
+from factpatch.models.revision import Revision
+from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactReport
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import AutoOptions, Options
+from factpatch.models.verify.answers import ask
+from factpatch.models.verify.gates import gate_perplexity, reason
+from factpatch.models.verify.side_effects import neighbor_answers, paraphrases_held, tallies
+from factpatch.models.versions import versions
+
+
+def edit(
+    revision: Revision, spec: EditSpec, progress: Progress = silent, *, editor: Editor | None = None
+) -> tuple[EditReport, Patch | None]:
+    """The report, and the patch if it passed the gates. `editor` takes the place of the spec's method."""
+    try:
+        return _edit(revision, spec, editor or EDITORS.get(spec.method), progress)
+    finally:
+        revision.load()
+
+
+def _edit(
+    parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress
+) -> tuple[EditReport, Patch | None]:
+    written = route(spec.facts, editor, spec.system_prompt)
+    _check_lengths(parent.lm, written)
+    distinct = {fact.identity: fact for fact in written}
+    facts = list(distinct.values())
+    plan = _plan(parent, facts, editor, spec.options)
+
+    # While the weights are still the parent's. The base comes first, as it is the dearest to go back to.
+    gate_perplexity(parent.base())
+    gate_perplexity(parent)
+    answers = ask(parent.load(), facts, spec.checks, progress, stage="asking", give_up="soon")
+    before = dict(zip(distinct, answers, strict=True))
+    neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
+
+    proof = prove(parent, facts, plan, spec.options, spec.checks, progress)
+    after = proof.answers
+
+    lm = proof.edited.load()
+    carried = paraphrases_held(lm, spec.facts, written, spec.checks, progress)
+    neighbors_after = neighbor_answers(lm, spec.facts, spec.system_prompt, progress)
+    spared = [old == new for old, new in zip(neighbors_before, neighbors_after, strict=True)]
+    reports = [
+        FactReport(
+            **dict(fact),
+            ref=stated.ref,
+            status="held" if after[fact.identity].holds else "missed",
+            before=before[fact.identity].text,
+            after=after[fact.identity].text,
+            already_held=before[fact.identity].holds,
+            subject_inferred=fact.subject != stated.subject,
+            form="chat" if in_chat(lm, fact) else "plain",
+            paraphrases=paraphrases,
+            neighbors=neighbors,
+        )
+        for stated, fact, paraphrases, neighbors in zip(
+            spec.facts,
+            written,
+            tallies(carried, [len(fact.paraphrases) for fact in spec.facts]),
+            tallies(spared, [len(fact.neighbors) for fact in spec.facts]),
+            strict=True,
+        )
+    ]
+    report = EditReport(
+        passed=proof.passed,
+        reason=reason(proof.checks),
+        counts=_count(reports),
+        facts=reports,
+        checks=proof.checks,
+        lost=proof.lost,
+        repaired=proof.repaired,
+        generalisation=fmean(carried) if carried else None,
+        locality=fmean(spared) if spared else None,
+        warnings=_warnings(spec, reports),
+        options={name: settings.model_dump(mode="json") for name, (_, settings) in plan.items()},
+        seed=spec.options.seed,
+        versions=versions(),
+    )
+    return report, proof.edited.draft if report.passed else None
+
+
+def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
+    for index, fact in enumerate(facts):
+        example = example_of(lm, fact)
+        lm.check_length(len(example.prompt) + len(example.labels), f"Fact {index}", f"facts.{index}")
+
+
+def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options) -> Plan:
+    if editor is not None:
+        return {editor.name: (editor, editor.resolve(revision, options))}
+    assert isinstance(options, AutoOptions)
+    names = sorted({fact.method for fact in facts})
+    return {name: (EDITORS[name], EDITORS[name].resolve(revision, options.of(name))) for name in names}
+
+
+def _count(reports: Sequence[FactReport]) -> EditCounts:
+    held = sum(report.status == "held" for report in reports)
+    already = sum(report.already_held for report in reports)
+    return EditCounts(held=held, missed=len(reports) - held, already_held=already)
+
+
+def _warnings(spec: EditSpec, reports: Sequence[FactReport]) -> list[str]:
+    warnings = []
+    if not any(fact.paraphrases for fact in spec.facts):
+        warnings.append("Generalisation is untested: no fact has paraphrases.")
+    if not any(fact.neighbors for fact in spec.facts):
+        warnings.append("The effect on similar facts is untested: no fact has neighbors.")
+    if already := sum(report.already_held for report in reports):
+        warnings.append(f"The model already gave the target of {already} of the facts.")
+    if spec.system_prompt and any(report.form == "plain" for report in reports):
+        warnings.append("The system prompt applies only to questions and passages put to a chat model.")
+    return warnings

@@ -1,0 +1,34 @@
+"""Which editor writes each fact, and at which subject."""
+
+from collections.abc import Sequence
+
+from factpatch.models.editors.base import Editor
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.facts import Fact, WrittenFact
+from factpatch.models.specs.subjects import infer_subject
+from factpatch.models.specs.text import is_passage
+
+
+def route(facts: Sequence[Fact], editor: Editor | None, system_prompt: str | None) -> list[WrittenFact]:
+    """With no editor, short facts with a subject go to MEMIT, and all others to UnKE."""
+    routed = []
+    for index, fact in enumerate(facts):
+        subject = fact.subject or infer_subject(fact.prompt)
+        if editor is not None and editor.needs_subject and subject is None:
+            raise Refusal(
+                "no-subject",
+                f"Fact {index} has no subject, and none could be inferred from {fact.prompt!r}. "
+                f"{editor.name} needs one: give it, or use the method auto.",
+                field=f"facts.{index}.subject",
+            )
+        automatic = "unke" if subject is None or is_passage(fact.target) else "memit"
+        routed.append(
+            WrittenFact(
+                prompt=fact.prompt,
+                target=fact.target,
+                subject=subject,
+                system_prompt=fact.system_prompt or system_prompt,
+                method=editor.name if editor else automatic,
+            )
+        )
+    return routed

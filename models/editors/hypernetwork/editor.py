@@ -1,0 +1,90 @@
+"""Editing with a trained hypernetwork: one gradient, and no search."""
+
+from collections.abc import Sequence
+
+import torch
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.editors.hypernetwork.design import Design
+from factpatch.models.editors.hypernetwork.network import Hypernetwork
+from factpatch.models.editors.hypernetwork.signals import read_signals
+from factpatch.models.editors.hypernetwork.updates import updates
+from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
+from factpatch.models.specs.base import Refusal, Spec
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.needs import HypernetworkNeed
+from factpatch.models.specs.options import HypernetworkMethod, HypernetworkOptions
+
+# The default design learns to overshoot: its loss sees a few neighbours, and no other text.
+_STRENGTH = {"mend": 0.6, "malmen": 0.25}
+
+
+class HypernetworkSettings(Spec):
+    hypernetwork: str | HypernetworkNeed
+    digest: str
+    """Tells which one it was, where the newest was taken."""
+    batch: int
+    strength: float
+    trained_steps: int
+
+    def stronger(self) -> "HypernetworkSettings":
+        """Another gradient, from where the last one led, is the only way to push harder."""
+        return self
+
+
+def _find(revision: Revision, which: str | HypernetworkNeed) -> Artifact:
+    return revision.supplies.trained(which) if isinstance(which, str) else revision.supplies.get(which)
+
+
+def hypernetwork_settings(
+    method: HypernetworkMethod, revision: Revision, options: HypernetworkOptions
+) -> HypernetworkSettings:
+    which = options.hypernetwork or HypernetworkNeed(
+        method=method, profile=options.profile, corpus=options.corpus
+    )
+    artifact = _find(revision, which)
+    summary = artifact.summary
+    problem = None
+    if summary.get("design", {}).get("method") != method:
+        problem = f"is not a hypernetwork for {method}"
+    elif not summary["steps"]:
+        problem = "is untrained"
+    elif summary["weights"] != revision.lm.fingerprint:
+        problem = "was trained for other weights"
+    if problem:
+        message = (
+            f"{options.hypernetwork or 'The hypernetwork'} {problem}. Train one for {method} on this model."
+        )
+        raise Refusal("wrong-hypernetwork", message, field="options.hypernetwork")
+    design = Design(**summary["design"])
+    if design.statistics:
+        revision.supplies.get(design.statistics)
+    return HypernetworkSettings(
+        hypernetwork=which,
+        digest=artifact.digest,
+        batch=options.batch,
+        strength=options.strength or (_STRENGTH[method] if design.statistics else 1),
+        trained_steps=summary["steps"],
+    )
+
+
+@torch.no_grad()
+def predict_patch(
+    revision: Revision, facts: Sequence[WrittenFact], settings: HypernetworkSettings, progress: Progress
+) -> Patch:
+    """A batch at a time, each on top of those before it."""
+    artifact = _find(revision, settings.hypernetwork)
+    network = Hypernetwork(revision, Design(**artifact.summary["design"]), artifact.tensors)
+    patch = Patch()
+    for start in range(0, len(facts), settings.batch):
+        progress("predicting the update", start, len(facts))
+        lm = revision.drafting(patch).load()
+        changes = updates(
+            network, read_signals(lm, facts[start : start + settings.batch], network.design.matrices)
+        )
+        patch += Patch(
+            {name: LowRank(settings.strength * b.cpu(), a.cpu()) for name, (b, a) in changes.items()}
+        )
+    return patch

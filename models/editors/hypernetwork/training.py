@@ -1,0 +1,120 @@
+"""Training a hypernetwork within a time budget, with validation, and checkpoints to resume from."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+import torch
+
+from factpatch.models.adam import Adam
+from factpatch.models.artifact import Artifact
+from factpatch.models.editors.hypernetwork.design import design_for
+from factpatch.models.editors.hypernetwork.episodes import draw, training_facts
+from factpatch.models.editors.hypernetwork.network import Hypernetwork
+from factpatch.models.editors.hypernetwork.objective import Episode, Losses, run_episodes
+from factpatch.models.editors.hypernetwork.signals import read_signals
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Checkpoints, Revision
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.needs import HypernetworkNeed
+
+CHECKPOINT_SECONDS = 30.0
+_VALIDATIONS = 4
+_WARM_UP_FACTS = 64
+
+
+@dataclass
+class _Record:
+    steps: int = 0
+    seconds: float = 0.0
+    curve: list[dict[str, float]] = field(default_factory=list)
+    validation: list[dict[str, float]] = field(default_factory=list)
+
+    def point(self, losses: Losses) -> dict[str, float]:
+        finite = torch.tensor(losses, device="cpu").nan_to_num().tolist()
+        return {
+            "step": self.steps,
+            "seconds": round(self.seconds, 1),
+            "loss": finite[0],
+            "locality": finite[1],
+        }
+
+
+def train_hypernetwork(
+    need: HypernetworkNeed, revision: Revision, progress: Progress, checkpoints: Checkpoints | None
+) -> Artifact:
+    training, held_out = training_facts(revision, need)
+    design = design_for(revision.lm, need)
+    network = Hypernetwork.fresh(revision, design, need.seed)
+    lm = revision.load()
+    rates = network.learning_rates()
+    optimiser = Adam(
+        [network.tensors[name].requires_grad_() for name in rates], list(rates.values()), beta2=0.98
+    )
+    state = network.tensors | {f"adam/{name}": tensor for name, tensor in optimiser.state().items()}
+    validation = draw(lm, held_out, len(held_out), 0, need.seed)
+
+    if checkpoints and (saved := checkpoints.load()):
+        record = _Record(**saved.summary)
+        optimiser.steps = record.steps
+        with torch.no_grad():
+            for name, tensor in state.items():
+                tensor.copy_(saved.tensors[name])
+    else:
+        record = _Record()
+        warm_up(lm, network, training, need.seed)
+
+    budget = 60 * need.minutes
+    started, saved_at = time.monotonic() - record.seconds, record.seconds
+    while (used := max(record.seconds / budget, record.steps / need.steps if need.steps else 0)) < 1:
+        if used * _VALIDATIONS >= len(record.validation):
+            record.validation.append(record.point(_validate(lm, network, validation)))
+        episodes = draw(lm, training, design.facts_per_step, record.steps, need.seed)
+        signals = read_signals(lm, [episode.fact for episode in episodes], design.matrices)
+        network.observe(signals)
+        with torch.enable_grad(), lm.reduced_precision():
+            losses = run_episodes(lm, network, episodes, signals)
+        schedule = record.steps / need.steps if need.steps else used
+        optimiser.step(scale=min(1, (record.steps + 1) / 10, 2 * (1 - schedule)), clip=1.0)
+        record.steps += 1
+        record.seconds = time.monotonic() - started
+        record.curve.append(point := record.point(losses))
+        progress(
+            "training",
+            int(min(record.seconds, budget)),
+            int(budget),
+            loss=point["loss"],
+            locality=point["locality"],
+        )
+        if checkpoints and record.seconds - saved_at >= CHECKPOINT_SECONDS:
+            saved_at = record.seconds
+            checkpoints.save(
+                Artifact({name: t.detach().clone() for name, t in state.items()}, asdict(record))
+            )
+
+    record.validation.append(record.point(_validate(lm, network, validation)))
+    record.curve = _thinned(record.curve)
+    summary = asdict(record) | {"design": design.model_dump(mode="json"), "weights": lm.fingerprint}
+    return Artifact({name: tensor.detach().cpu() for name, tensor in network.tensors.items()}, summary)
+
+
+def warm_up(lm: LanguageModel, network: Hypernetwork, facts: Sequence[Fact], seed: int) -> None:
+    """Give the normaliser its first statistics."""
+    episodes = draw(lm, facts, _WARM_UP_FACTS, -1, seed)
+    network.observe(read_signals(lm, [episode.fact for episode in episodes], network.design.matrices))
+
+
+@torch.no_grad()
+def _validate(lm: LanguageModel, network: Hypernetwork, episodes: Sequence[Episode]) -> Losses:
+    signals = read_signals(lm, [episode.fact for episode in episodes], network.design.matrices)
+    return run_episodes(lm, network, episodes, signals)
+
+
+def _thinned(curve: list[dict[str, float]], points: int = 100) -> list[dict[str, float]]:
+    """Means over runs of steps."""
+    size = max(1, -(-len(curve) // points))
+    runs = [curve[start : start + size] for start in range(0, len(curve), size)]
+    return [
+        run[-1] | {key: sum(p[key] for p in run) / len(run) for key in ("loss", "locality")} for run in runs
+    ]

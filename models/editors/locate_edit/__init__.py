@@ -1,0 +1,1 @@
+"""What the editors that solve for an MLP's update share."""

@@ -1,0 +1,1 @@
+"""The search for a vector that makes the model say a target."""

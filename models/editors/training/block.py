@@ -1,0 +1,127 @@
+"""UnKE's second stage: one block is trained on cached inputs, with the three losses of its equation 7."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from factpatch.models.adam import Adam
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import Progress
+from factpatch.models.specs.base import Spec
+
+T = TypeVar("T")
+_LESSON_TOKENS = 800
+_PRESERVED_TOKENS = 256
+
+
+class BlockSettings(Spec):
+    layer: int
+    modules: Literal["all", "mlp", "attention"] = "all"
+    block_steps: int
+    block_rate: float
+    preservation_weight: float = 1
+    causal_weight: float = 1
+    seed: int
+
+
+class Lesson(NamedTuple):
+    tokens: Sequence[int]
+    sites: Mapping[int, int]
+    """By position, the row of `deltas` that the block should add there."""
+    deltas: Tensor
+
+
+@dataclass(frozen=True)
+class _Batch:
+    forward: TreePass
+    inputs: Tensor
+    targets: Tensor
+    weights: Tensor  # [tokens]
+
+    def loss(self, block: nn.Module, layer: int) -> Tensor:
+        errors = (self.forward.block(layer, self.inputs, block) - self.targets).square().mean(1)
+        return errors @ self.weights
+
+
+@torch.no_grad()
+def _batch(lm: LanguageModel, lessons: Sequence[Lesson], layer: int, weight: float) -> _Batch:
+    """The key learning loss at the sites, and `weight` times the mean loss at all other tokens."""
+    marks = [dict.fromkeys(lesson.sites, index) for index, lesson in enumerate(lessons)]
+    tree = Tree([lesson.tokens for lesson in lessons], marks)
+    forward = TreePass(lm, tree)
+    inputs = forward.run(stop=layer)
+    targets = forward.block(layer, inputs).float()
+    is_site = torch.zeros(len(targets), device=lm.device)
+    for lesson, path in zip(lessons, tree.paths, strict=True):
+        at = forward.at(path[position] for position in lesson.sites)
+        targets[at] += lesson.deltas[lm.index(list(lesson.sites.values()))]
+        is_site[at] = 1
+    weights = is_site / is_site.sum().clamp(min=1) + weight * (1 - is_site) / (1 - is_site).sum().clamp(min=1)
+    return _Batch(forward, inputs.float(), targets, weights)
+
+
+def _groups(items: Sequence[T], size: Callable[[T], int], tokens: int) -> Iterator[Sequence[T]]:
+    count = min(len(items), math.ceil(sum(map(size, items)) / tokens))
+    return (items[start::count] for start in range(count))
+
+
+@torch.enable_grad()
+def train_block(
+    lm: LanguageModel,
+    lessons: Sequence[Sequence[Lesson]],
+    preserved: Sequence[Sequence[Sequence[int]]],
+    settings: BlockSettings,
+    progress: Progress,
+) -> Patch:
+    """`lessons` has each fact's wordings, the original first. Each step draws on each `preserved` pool."""
+    layer = settings.layer
+    taught = []
+    for group in _groups(lessons, lambda wordings: len(wordings[0].tokens), _LESSON_TOKENS):
+        progress("caching inputs", 0, 1)
+        rounds = range(max(map(len, group)))
+        taught.append(
+            [_batch(lm, [w[i % len(w)] for w in group], layer, settings.causal_weight) for i in rounds]
+        )
+    nothing = torch.empty(0, lm.width, device=lm.device)
+    kept = [
+        [
+            _batch(lm, [Lesson(row, {}, nothing) for row in rows], layer, settings.preservation_weight)
+            for rows in _groups(pool, len, _PRESERVED_TOKENS)
+        ]
+        for pool in preserved
+        if pool and settings.preservation_weight
+    ]
+
+    block = copy.deepcopy(lm.blocks[layer]).float()
+    trained = _trainable(lm, block, settings.modules)
+    scales = [max(float(p.detach().square().mean().sqrt()), 1e-3) for p in trained.values()]
+    optimiser = Adam(list(trained.values()), [settings.block_rate * scale for scale in scales], beta2=0.95)
+    steps = settings.block_steps * len(taught)
+    for step in range(steps):
+        epoch, index = divmod(step, len(taught))
+        wordings = taught[index]
+        # Counted from the end, so that the block sees the original wording last.
+        batches = [wordings[(settings.block_steps - 1 - epoch) % len(wordings)]]
+        batches += [pool[step % len(pool)] for pool in kept]
+        loss = torch.stack([batch.loss(block, layer) for batch in batches]).sum()
+        optimiser.step(loss, scale=min(1, (step + 1) / 5, 3 * (steps - step) / steps))
+        progress("training the block", step + 1, steps)
+
+    names = {f"{lm.architecture.blocks}.{layer}.{name}": p.detach() for name, p in trained.items()}
+    return Patch(dense={name: (p - lm.parameters[name].float()).cpu() for name, p in names.items()})
+
+
+def _trainable(lm: LanguageModel, block: nn.Module, modules: str) -> dict[str, Tensor]:
+    parts = {
+        "all": ("",),
+        "attention": (f"{lm.architecture.attention}.",),
+        "mlp": tuple(f"{path.split('.')[0]}." for path in (lm.architecture.up, lm.architecture.down)),
+    }[modules]
+    return {name: p.requires_grad_() for name, p in block.named_parameters() if name.startswith(parts)}

@@ -1,0 +1,90 @@
+"""A history of patches: its next revision, and few patches that stand for many."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from factpatch.models.lm.patch import LowRank, Patch, Sites
+from factpatch.models.revision import Revision
+from factpatch.models.specs.edits import EditReport
+from factpatch.models.specs.facts import WrittenFact
+
+
+class Snapshot(NamedTuple):
+    """In this order, the two give the weights and the key history of the patches that they replace."""
+
+    sums: Patch
+    sites: Patch
+    """Apart, since it grows with the facts and only editors read it."""
+
+
+def snapshot(revision: Revision) -> Snapshot:
+    sums = {name: change.cpu() for name, change in revision.load().weights.changes().items()}
+    sites = [each for patch in revision.patches for each in patch.sites]
+    return Snapshot(Patch(dense=sums), Patch(sites=_latest(sites)))
+
+
+def merged(patches: Iterable[Patch]) -> Patch:
+    """One patch that stays low-rank where they all are. Its weights are theirs up to rounding."""
+    factors: dict[str, list[LowRank]] = defaultdict(list)
+    dense: dict[str, Tensor] = {}
+    sites: list[Sites] = []
+    for patch in patches:
+        for name, pair in patch.low_rank.items():
+            factors[name].append(pair)
+        dense |= {name: dense.get(name, 0) + change for name, change in patch.dense.items()}
+        sites += patch.sites
+    return Patch({name: _joined(pairs) for name, pairs in factors.items()}, dense, _latest(sites))
+
+
+def _joined(pairs: Sequence[LowRank]) -> LowRank:
+    b, a = torch.cat([pair.b for pair in pairs], 1), torch.cat([pair.a for pair in pairs])
+    outputs, inputs = len(b), a.shape[1]
+    if len(a) <= min(outputs, inputs):
+        return LowRank(b, a)
+    # No matrix has a higher rank than its shorter side.
+    identity = torch.eye(min(outputs, inputs), device=b.device)
+    return LowRank(identity, b @ a) if outputs <= inputs else LowRank(b @ a, identity)
+
+
+def _latest(history: Sequence[Sites]) -> tuple[Sites, ...]:
+    """Without the rows whose facts have all been written again since, at every one of their layers."""
+    later: set[tuple[str, int]] = set()
+    kept = []
+    for sites in reversed(history):
+        places = [{(fact, layer) for fact in facts for layer in sites.keys} for facts in sites.facts]
+        rows = [row for row, written in enumerate(places) if not written <= later]
+        later.update(*places)
+        if rows:
+            keys = {layer: keys[rows] for layer, keys in sites.keys.items()}
+            facts = [sites.facts[row] for row in rows]
+            kept.append(replace(sites, facts=facts, keys=keys, values=sites.values[rows]))
+    return tuple(reversed(kept))
+
+
+def advance(parent: Revision, report: EditReport, patch: Patch) -> Revision:
+    """The revision that an edit makes. It keeps its parent's supplies."""
+    changed = {fact.identity for fact in report.facts}
+    held = {fact.identity: fact.written() for fact in report.facts if fact.status == "held"}
+    lost = [f for f in (*parent.lost, *report.lost) if f.identity not in changed and f not in report.repaired]
+    recovered = [fact for fact in parent.lost if fact in report.repaired]
+    stay = [f for f in parent.facts if f.identity not in changed and f not in report.lost]
+    facts, patches = [*stay, *recovered, *held.values()], [*parent.patches, patch]
+    return Revision(parent.lm, parent.supplies, patches, facts, number=parent.number + 1, lost=lost)
+
+
+def remembered_sites(head: Revision, facts: set[WrittenFact]) -> list[Sites]:
+    """The rows at which these facts, and no others, were last written."""
+    wanted = {fact.identity for fact in facts}
+    found: list[Sites] = []
+    for patch in reversed(head.patches):
+        for sites in reversed(patch.sites):
+            if rows := [row for row, shared in enumerate(sites.facts) if wanted.issuperset(shared)]:
+                keys = {layer: k[rows] for layer, k in sites.keys.items()}
+                found.append(Sites([sites.facts[row] for row in rows], keys, sites.values[rows]))
+            wanted.difference_update(*sites.facts)
+    return found[::-1]

@@ -1,0 +1,1 @@
+"""The forward pass over tokens that are packed into one row."""

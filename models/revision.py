@@ -1,0 +1,74 @@
+"""A model at one point of its history, and how it reaches its artifacts and datasets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.patch import Patch, Sites
+from factpatch.models.specs.facts import Fact, WrittenFact
+from factpatch.models.specs.needs import Need
+
+
+class Supplies(Protocol):
+    """The artifacts of one model at one revision, and the user's datasets."""
+
+    @property
+    def name(self) -> str:
+        """What a need calls this revision."""
+
+    def get(self, need: Need, reference: "Revision | None" = None) -> Artifact:
+        """The artifact that meets the need. If there is none, build it or raise: the work is run again.
+
+        `reference` is the other revision that the need names, if it names one.
+        """
+
+    def trained(self, id: str) -> Artifact:
+        """An artifact that the user named. Raises `Refusal` if there is none."""
+
+    def text(self, dataset: str) -> str: ...
+
+    def facts(self, dataset: str) -> Sequence[Fact]: ...
+
+
+class Checkpoints(Protocol):
+    """Where a long training keeps its state, so that it goes on after a crash."""
+
+    def load(self) -> Artifact | None: ...
+
+    def save(self, state: Artifact) -> None:
+        """May raise, once the state is safe, to give way to other work."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A model at one point of its history. Several revisions may share one `lm`, one at a time."""
+
+    lm: LanguageModel
+    supplies: Supplies
+    patches: Sequence[Patch] = ()
+    """Oldest first."""
+    facts: Sequence[WrittenFact] = ()
+    """The active facts, oldest first."""
+    draft: Patch = field(default_factory=Patch)
+    """Work in progress, on top of the patches."""
+    number: int = 0
+    """Its place in the model's history, which varies the earlier facts that an edit looks at."""
+    lost: Sequence[WrittenFact] = ()
+    """Facts that held once and have slipped, oldest first. The next edit tries to bring them back."""
+    remembered: Sequence[Sites] = ()
+    """Target vectors that were searched before, for facts that are about to be written again."""
+
+    def load(self) -> LanguageModel:
+        """The model, holding this revision's weights until another is loaded."""
+        self.lm.weights.set(self.patches, self.draft)
+        return self.lm
+
+    def drafting(self, patch: Patch, facts: Sequence[WrittenFact] = ()) -> "Revision":
+        """The revision as it would be with this patch, which wrote these facts."""
+        active = {fact.identity: fact for fact in (*self.facts, *facts)}
+        return replace(self, draft=self.draft + patch, facts=list(active.values()))
+
+    def base(self) -> "Revision":
+        return Revision(self.lm, self.supplies)

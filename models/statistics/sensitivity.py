@@ -1,0 +1,83 @@
+"""G = E[ggᵀ], the Fisher matrix of an MLP's output: how much each direction of δ changes ordinary text.
+
+An update that writes δ at one key leaks a little of δ at every other, and the harm is about δᵀGδ.
+G's eigenvalues span three orders of magnitude, so the direction matters far more than the length.
+"""
+
+import random
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.model import hooked
+from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
+from factpatch.models.specs.needs import SensitivityNeed
+from factpatch.models.statistics.text import ordinary_rows
+
+_LONG = 100
+_RIDGE = 0.05
+
+
+@torch.enable_grad()
+def build_sensitivity(need: SensitivityNeed, revision: Revision, progress: Progress) -> Artifact:
+    rows = ordinary_rows(revision, need.corpus)
+    lm = revision.load()
+    # Two thirds are long rows, in their own order, which has every length.
+    long, short = ([row for row in rows if (len(row) > _LONG) == wanted] for wanted in (True, False))
+    random.Random(0).shuffle(short)
+    rows = [*_first(long, 4 * lm.width), *_first(short, 2 * lm.width)]
+    sums = {layer: torch.zeros(lm.width, lm.width, device=lm.device) for layer in need.layers}
+    generator = torch.Generator(lm.device).manual_seed(0)
+
+    def work(batch: list[list[int]]) -> list[None]:
+        forward = TreePass(lm, Tree(batch))
+        outputs: list[Tensor] = []
+
+        def keep(_: Tensor, output: Tensor) -> Tensor:
+            outputs.append(output)
+            return output
+
+        entering = forward.run(stop=need.layers[0]).detach().requires_grad_()
+        with lm.reduced_precision(), hooked({lm.down(layer): keep for layer in need.layers}):
+            logits = lm.logits(forward.run(entering, need.layers[0]))
+            # Labels drawn from the model itself make this the Fisher matrix, whatever the text.
+            below = logits.detach().softmax(-1).cumsum(-1)
+            drawn = torch.rand(len(logits), 1, generator=generator, device=lm.device) * below[:, -1:]
+            loss = F.cross_entropy(logits, torch.searchsorted(below, drawn)[:, 0], reduction="sum")
+            gradients = torch.autograd.grad(loss, outputs)
+        for layer, gradient in zip(need.layers, gradients, strict=True):
+            ordinary = gradient[forward.positions > 0].float()
+            sums[layer].addmm_(ordinary.T, ordinary)
+        return [None] * len(batch)
+
+    report = partial(progress, "measuring sensitivity")
+    in_batches(rows, work, size=len, budget=lm.budget(gradients=True) // 2, report=report)
+    scaled = {
+        str(layer): (total / total.diagonal().mean()).nan_to_num().cpu() for layer, total in sums.items()
+    }
+    return Artifact(scaled, {"tokens": sum(map(len, rows))})
+
+
+def _first(rows: list[list[int]], tokens: int) -> list[list[int]]:
+    starts = accumulate(map(len, rows), initial=0)
+    return [row for row, start in zip(rows, starts, strict=False) if start < tokens]
+
+
+def basis(sensitivity: Artifact, layers: Sequence[int], device: torch.device) -> Tensor:
+    """T, [d, d], such that δ = T·u does the harm of a random vector of length ‖u‖ at these layers."""
+
+    def invert() -> Tensor:
+        mean = torch.stack([sensitivity.tensors[str(layer)] for layer in layers]).mean(0)
+        values, vectors = torch.linalg.eigh(mean.to(device))
+        scaled: Tensor = vectors / ((values.clamp(min=0) + _RIDGE) / (1 + _RIDGE)).sqrt()
+        return scaled
+
+    return sensitivity.derive((tuple(layers), device), invert)

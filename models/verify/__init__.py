@@ -1,0 +1,1 @@
+"""Asking for facts, matching answers and running the gates."""
