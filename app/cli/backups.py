@@ -19,14 +19,21 @@ Backup = Annotated[Path, typer.Argument(help="The backup's folder.")]
 Weights = Annotated[bool, typer.Option(help="Copy the models' base weights too.")]
 
 
-def backup(folder: Backup, weights: Weights = True, data_dir: DataDir = None) -> None:
+def backup(
+    folder: Backup,
+    weights: Weights = True,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Go on although records in the backup would be lost.")
+    ] = False,
+    data_dir: DataDir = None,
+) -> None:
     """Copy the records, artifacts and base weights to a folder, or renew one. The service may go on."""
     from factpatch.app.store import backups
     from factpatch.app.store.migrate import open_existing
 
     store = open_existing(Settings(**given(data_dir=data_dir)))
     with _copying():
-        copied = backups.back_up(store, folder.expanduser().resolve(), weights=weights)
+        copied = backups.back_up(store, folder.expanduser().resolve(), weights=weights, replace=replace)
     _report(f"Backed up {store.place} to {folder}", copied)
 
 

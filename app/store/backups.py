@@ -1,5 +1,7 @@
 """A backup is a data folder that needs nothing else: the records, the artifacts and the base weights."""
 
+import fcntl
+import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, select
+from sqlalchemy.exc import DBAPIError
 
 from factpatch.app import sources
 from factpatch.app.errors import Conflict, NotFound
@@ -30,7 +33,7 @@ class Copied:
     faults: list[str] = field(default_factory=list)
 
 
-def back_up(store: Store, folder: Path, *, weights: bool = True) -> Copied:
+def back_up(store: Store, folder: Path, *, weights: bool = True, replace: bool = False) -> Copied:
     """An earlier backup in the folder is added to, and stays whole until the new records replace its own.
 
     What is damaged is reported and left out, since the rest is then worth saving all the more.
@@ -42,9 +45,13 @@ def back_up(store: Store, folder: Path, *, weights: bool = True) -> Copied:
     (folder / _MARK).write_text(_NOTE)
     settings = records.plain(folder)
     blobs = Blobs(settings)
-    with blobs.scratch() as scratch:
+    with (folder / _MARK).open("a") as mark, blobs.scratch() as scratch:
+        # One at a time, or a slow backup would put its records over those of a later one.
+        fcntl.flock(mark, fcntl.LOCK_EX)
         # The records come first, since a file is stored before the row that refers to it.
         with _snapshot(store, scratch) as taken:
+            if settings.sqlite_file.exists() and not replace:
+                _demand_continuation(taken, folder, scratch / "earlier")
             copied = _copy_artifacts(taken, store.blobs, blobs)
             for digest, named in _bases(taken).items() if weights else ():
                 model = named[0]
@@ -68,8 +75,7 @@ def restore(folder: Path, store: Store, *, weights: bool = True, salvage: bool =
     with store.read() as session:
         _demand_empty(store, session.connection())
     blobs = Blobs(settings)
-    # On a copy, since one from an older version is migrated first.
-    with tempfile.TemporaryDirectory() as scratch, _snapshot(Store(settings), Path(scratch)) as taken:
+    with tempfile.TemporaryDirectory() as scratch, _earlier(folder, Path(scratch)) as taken:
         copied = _copy_artifacts(taken, blobs, store.blobs)
         for digest, (model, *_) in _bases(taken).items() if weights else ():
             if (base := blobs.base(digest)) and _copy_base(model, base, store.blobs):
@@ -88,10 +94,40 @@ def restore(folder: Path, store: Store, *, weights: bool = True, salvage: bool =
     return copied
 
 
+def _demand_continuation(taken: Store, folder: Path, scratch: Path) -> None:
+    """The new records must have the whole history of those in the folder."""
+    try:
+        with _earlier(folder, scratch) as earlier:
+            lost = records.lacking(taken, earlier)
+    except (sqlite3.Error, DBAPIError) as error:
+        detail = f"The records in {folder} cannot be read: {getattr(error, 'orig', error)}."
+        raise Conflict("damaged-backup", f"{detail} Name another folder, or give --replace.") from error
+    if lost:
+        counts = ", ".join(f"{name}: {count:,}" for name, count in lost.items())
+        raise Conflict(
+            "other-history",
+            f"Nothing was backed up. {folder} holds records that this installation lacks ({counts}), "
+            "so it is the backup of another, or of a later state of this one. "
+            "Restore it, name another folder, or give --replace to discard its records.",
+        )
+
+
 def _demand_empty(store: Store, connection: Connection) -> None:
     if not records.is_empty(connection):
         detail = f"There are records in {store.place} already. Restore into an empty installation."
         raise Conflict("not-empty", detail)
+
+
+@contextmanager
+def _earlier(folder: Path, scratch: Path) -> Iterator[Store]:
+    """A copy of a backup's records, since those from an older version are migrated first."""
+    scratch.mkdir(exist_ok=True)
+    backup = Store(records.plain(folder))
+    try:
+        with _snapshot(backup, scratch) as taken:
+            yield taken
+    finally:
+        backup.engine.dispose()
 
 
 @contextmanager

@@ -3,15 +3,27 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, Select, func, select, update
 
 from factpatch.app.settings import Settings
 from factpatch.app.store.db import Store
 from factpatch.app.store.migrate import open_store
-from factpatch.app.store.tables import DatasetRow, JobRow, KeyRow, ModelRow, Row
+from factpatch.app.store.tables import DatasetRow, JobRow, KeyRow, ModelRow, RevisionRow, Row, TagMoveRow
 
 _ROWS_AT_ONCE = 500
+_HISTORY: dict[str, Select[*tuple[Any, ...]]] = {
+    "revisions": select(RevisionRow.job),
+    "jobs": select(JobRow.id),
+    "results": select(JobRow.id).where(JobRow.status == "succeeded"),
+    "datasets": select(DatasetRow.id),
+    "tag moves": select(TagMoveRow.model, TagMoveRow.name, TagMoveRow.moved_at),
+    "retirements": select(ModelRow.name).where(ModelRow.retired_at.is_not(None)),
+    "API keys": select(KeyRow.digest),
+    "revocations": select(KeyRow.digest).where(KeyRow.revoked_at.is_not(None)),
+}
+"""What an installation only ever gains, so that any later state of it has all of an earlier one's."""
 
 
 def snapshot(store: Store, folder: Path) -> Store:
@@ -37,6 +49,13 @@ def plain(folder: Path) -> Settings:
 
 def is_empty(connection: Connection) -> bool:
     return not any(connection.scalar(select(row.seq).limit(1)) for row in (ModelRow, DatasetRow, KeyRow))
+
+
+def lacking(store: Store, other: Store) -> dict[str, int]:
+    """How much of the other's history the store does not have, by kind."""
+    with store.read() as ours, other.read() as theirs:
+        lost = {name: len({*theirs.execute(rows)} - {*ours.execute(rows)}) for name, rows in _HISTORY.items()}
+    return {name: count for name, count in lost.items() if count}
 
 
 def copy(source: Connection, target: Connection) -> None:

@@ -9,7 +9,8 @@ from sqlalchemy import select, update
 from typer.testing import CliRunner
 
 from factpatch.app.cli import cli
-from factpatch.app.store import backups, lineage, verification
+from factpatch.app.schemas.models import Rollback
+from factpatch.app.store import backups, keys, lineage, models, revisions, tags, verification
 from factpatch.app.store.migrate import open_store
 from factpatch.app.store.records import plain
 from factpatch.app.store.tables import JobRow, ModelRow
@@ -116,6 +117,53 @@ def test_a_second_backup_copies_only_what_is_new_or_damaged(tmp_path, data):
     assert (kept.stat().st_mtime, run("verify", "--data-dir", backup)[0]) == (1, 0)
     with open_store(plain(backup)).read() as session:
         assert "new" in session.scalars(select(ModelRow)).one().tags
+
+
+def test_an_empty_installation_replaces_a_backup_only_when_told_to(tmp_path, data):
+    backup, new = tmp_path / "backup", tmp_path / "new"
+    run("backup", backup, "--data-dir", data)
+    before = (backup / "factpatch.db").read_bytes()
+    assert run("migrate", "--data-dir", new)[0] == 0
+    code, said = run("backup", backup, "--data-dir", new)
+    assert (code, "revisions: " in said, "--replace" in said) == (1, True, True)
+    assert (backup / "factpatch.db").read_bytes() == before
+    assert run("backup", backup, "--data-dir", new, "--replace")[0] == 0
+    with open_store(plain(backup)).read() as session:
+        assert not session.scalars(select(ModelRow)).all()
+
+
+CHANGES = {
+    "revisions": lambda session: revisions.roll_back(session, MODEL, Rollback(to=1)),
+    "tag moves": lambda session: tags.delete(session, models.get(session, MODEL), "live"),
+    "API keys": lambda session: keys.create(session, "later", ["read"]),
+    "revocations": lambda session: [keys.revoke(session, key.name) for key in keys.listed(session)],
+    "retirements": lambda session: models.retire(session, MODEL),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_older_copy_of_the_installation_does_not_replace_its_backup(tmp_path, data, change):
+    with open_store(plain(data)).transition() as session:
+        CHANGES[change](session)
+    assert run("backup", tmp_path / "backup", "--data-dir", data)[0] == 0
+    code, said = run("backup", tmp_path / "backup", "--data-dir", formats.unpacked(tmp_path / "older"))
+    assert (code, f"{change}: " in said) == (1, True)
+
+
+def test_an_installation_goes_on_with_the_backup_that_it_was_restored_from(tmp_path, data, postgres):
+    backup, new = tmp_path / "backup", {"database_url": postgres.new_database()}
+    run("backup", backup, "--data-dir", data)
+    assert run("restore", backup, "--data-dir", tmp_path / "new", **new)[0] == 0
+    assert run("backup", backup, "--data-dir", tmp_path / "new", **new)[0] == 0
+
+
+def test_records_that_cannot_be_read_are_replaced_only_when_told_to(tmp_path, data):
+    backup = tmp_path / "backup"
+    run("backup", backup, "--data-dir", data)
+    (backup / "factpatch.db").write_bytes(b"rot" * 1000)
+    code, said = run("backup", backup, "--data-dir", data)
+    assert (code, "cannot be read" in said, "--replace" in said) == (1, True, True)
+    assert run("backup", backup, "--data-dir", data, "--replace")[0] == 0
 
 
 def test_what_a_backup_cannot_save_is_named_and_the_rest_is_saved(tmp_path, data):
