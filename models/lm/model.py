@@ -87,7 +87,7 @@ class LanguageModel:
             elif isinstance(module, NewGELUActivation):
                 twin.set_submodule(name, nn.GELU("tanh"))
         self.parameters: dict[str, Tensor] = dict(twin.named_parameters())
-        self.weights = Weights(self.parameters, self.projections)
+        self.weights = Weights(self.parameters, self.projections.values())
 
         self._softcap: float | None = getattr(self.config, "final_logit_softcapping", None)
         self.head = self.projections["lm_head.weight"]

@@ -1,6 +1,6 @@
 """The one place that writes to a model's weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 import torch
@@ -18,9 +18,13 @@ class Weights:
     The sum leaves the base out, so a patch that holds it stands for all the others, bit for bit.
     """
 
-    def __init__(self, parameters: Mapping[str, Tensor], projections: Mapping[str, Projection]) -> None:
+    def __init__(self, parameters: Mapping[str, Tensor], projections: Collection[Projection]) -> None:
         self._parameters = parameters
-        self._projections = projections
+        # A tied head multiplies by the embeddings, whose name it then goes by.
+        self._projections = {
+            name: [projection for projection in projections if projection.weight is parameter]
+            for name, parameter in parameters.items()
+        }
         self._pristine: dict[str, Tensor] = {}
         self._sums: dict[str, Tensor] = {}
         self._summed: list[str] = []
@@ -82,7 +86,8 @@ class Weights:
         changes = [self._sums[name]] if name in self._sums else []
         if name in patch.low_rank:
             b, a = (factor.to(parameter.device).contiguous() for factor in patch.low_rank[name])
-            changes.append(a.T @ b.T if self._projections[name].transposed else b @ a)
+            transposed = any(projection.transposed for projection in self._projections[name])
+            changes.append(a.T @ b.T if transposed else b @ a)
         if name in patch.dense:
             changes.append(patch.dense[name].to(parameter.device))
         for change in changes:
@@ -92,6 +97,6 @@ class Weights:
         return reduce(torch.add, changes)
 
     def _write(self, name: str, value: Tensor) -> None:
-        if name in self._projections:
-            self._projections[name].forget()
+        for projection in self._projections[name]:
+            projection.forget()
         self._parameters[name].copy_(value)
