@@ -61,9 +61,12 @@ class Revision:
     """Target vectors that were searched before, for facts that are about to be written again."""
 
     def load(self) -> LanguageModel:
-        """The model, holding this revision's weights until another is loaded."""
-        self.lm.weights.set(self.patches, self.draft)
-        return self.lm
+        """The model with this revision's weights. Once another is loaded, a pass on the result raises.
+
+        Building an artifact loads one too, so ask the supplies first. Passes on `self.lm`, and calls of
+        transformers' own `lm.model`, run whichever weights were loaded last.
+        """
+        return self.lm.holding(self.patches, self.draft)
 
     def drafting(self, patch: Patch, facts: Sequence[WrittenFact] = ()) -> "Revision":
         """The revision as it would be with this patch, which wrote these facts."""

@@ -2,10 +2,9 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from factpatch.models.lm.architectures import architecture_of
 from factpatch.models.lm.devices import cpu_has_bfloat16, tokens_that_fit
 from factpatch.models.lm.linear import Projection, reduced_precision
 from factpatch.models.lm.packed import attention
+from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.tokenizer import Tokenizer
 from factpatch.models.lm.weights import Weights
 from factpatch.models.specs.base import Refusal
@@ -88,6 +88,7 @@ class LanguageModel:
                 twin.set_submodule(name, nn.GELU("tanh"))
         self.parameters: dict[str, Tensor] = dict(twin.named_parameters())
         self.weights = Weights(self.parameters, self.projections.values())
+        self._expected: object = None
 
         self._softcap: float | None = getattr(self.config, "final_logit_softcapping", None)
         self.head = self.projections["lm_head.weight"]
@@ -108,13 +109,28 @@ class LanguageModel:
     def depth(self) -> int:
         return len(self.blocks)
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A digest of the base weights as loaded, to tell whether something was trained for them."""
-        digest = hashlib.sha256()
-        for name in sorted(self.parameters):
-            digest.update(self.weights.base(name).detach().float().cpu().contiguous().numpy().data)
-        return digest.hexdigest()
+        if "fingerprint" not in self.memo:
+            digest = hashlib.sha256()
+            for name in sorted(self.parameters):
+                digest.update(self.weights.base(name).detach().float().cpu().contiguous().numpy().data)
+            self.memo["fingerprint"] = digest.hexdigest()
+        return str(self.memo["fingerprint"])
+
+    def holding(self, patches: Sequence[Patch], draft: Patch | None = None) -> Self:
+        """Set the weights, and give a view of this model whose passes raise while it holds any others."""
+        self.weights.set(patches, draft)
+        view = copy.copy(self)
+        view._expected = self.weights.held
+        return view
+
+    def check_weights(self) -> None:
+        if self._expected is not None and self._expected != self.weights.held:
+            raise RuntimeError(
+                "The model has been given other weights since this revision was loaded. Load it again."
+            )
 
     def name(self, layer: int, part: str) -> str:
         """The parameter name of a block's matrix, such as `architecture.down`."""
@@ -144,6 +160,7 @@ class LanguageModel:
 
     def embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, list[Call]]:
         """The first block's input, [tokens, d], and the other arguments that each block takes."""
+        self.check_weights()
         calls: list[Call] = []
         output = self._embed(
             input_ids=tokens[None], position_ids=positions[None], use_cache=False, calls=calls
@@ -152,6 +169,7 @@ class LanguageModel:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """From the last block's output, in float32."""
+        self.check_weights()
         logits: Tensor = self.head(self.closing(hidden)).float()
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 

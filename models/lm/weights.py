@@ -32,9 +32,12 @@ class Weights:
         # Parameters that may differ from their sum. A name leaves only after a whole write, so
         # the next call repairs whatever an error interrupted.
         self._stale: set[str] = set()
+        self.held: object = None
+        """Equal whenever the same patches and draft are held. None at first, and after an error."""
 
     def set(self, patches: Sequence[Patch], draft: Patch | None = None) -> None:
         """Hold these patches. A draft goes on top, and can be replaced without summing them again."""
+        self.held = None
         patches = [patch for patch in patches if patch.names]
         digests = [patch.digest for patch in patches]
         if digests[: len(self._summed)] != self._summed:
@@ -60,6 +63,7 @@ class Weights:
             elif name in self._pristine:
                 self._write(name, self._pristine[name])
             self._stale.remove(name)
+        self.held = hash(tuple(digests)), draft if draft.names else None
 
     def are_finite(self) -> bool:
         return all(bool(self._parameters[name].isfinite().all()) for name in self._pristine)

@@ -33,7 +33,8 @@ def untaught(architecture, **options):
 
 
 def keeps_the_contract(supplies, method, **changes):
-    lm = supplies.revision().load()
+    lm = supplies.lm
+    lm.weights.set([])
     base = snapshot(lm)
     options = OPTIONS[method] | changes | {"corpus": supplies.add_text(CORPUS)}
     if method in ("mend", "malmen"):

@@ -51,7 +51,7 @@ def check_comparable(lm: LanguageModel, reference: LanguageModel) -> None:
 def _pairs(revision: Revision, reference: Revision) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Each tensor that may differ, and the reference's."""
     old = reference.load().parameters
-    if revision.lm is reference.lm:
+    if revision.lm.weights is reference.lm.weights:
         patches = (*revision.patches, revision.draft, *reference.patches, reference.draft)
         old = {name: old[name].to("cpu", copy=True) for name in old if any(name in p.names for p in patches)}
     new = revision.load().parameters

@@ -89,7 +89,7 @@ def refine(
     subjects = gather_subjects(
         lm, [*facts, *same_subject_facts(revision, facts)], settings.contexts, settings.seed
     )
-    reader = Reader(lm, subjects)
+    reader = Reader(revision.lm, subjects)
     keys, outputs = reader.read(layers, layers[-1])
     factors = {
         layer: solve_key_factor(revision, settings, subjects, layer, keys[layer], exact=False)

@@ -52,6 +52,7 @@ class Pass:
 
     def block(self, layer: int, hidden: Tensor, module: nn.Module | None = None) -> Tensor:
         """One block on [tokens, d], or `module` in its place."""
+        self.lm.check_weights()
         args, kwargs = self._calls[layer]
         run = module or self.lm.blocks[layer]
         output: Tensor = run(hidden[None], *args, **kwargs, layout=self._layout, layer=layer)
