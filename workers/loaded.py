@@ -24,9 +24,10 @@ from factpatch.models.lm import loading
 from factpatch.models.lm.devices import DTYPES
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
+from factpatch.models.memory import Part
 from factpatch.models.progress import Progress, silent
 from factpatch.workers.capacity import measure
-from factpatch.workers.estimates import DoesNotFit, Part, demand, of_models
+from factpatch.workers.estimates import DoesNotFit, demand, of_models
 from factpatch.workers.lru import Lru
 
 log = logging.getLogger(__name__)

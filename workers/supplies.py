@@ -11,6 +11,7 @@ from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.memory import of_changes, of_solving
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact
@@ -49,7 +50,7 @@ class StoredSupplies:
 
     def get(self, need: Need, reference: Revision | None = None) -> Artifact:
         if self.lm and isinstance(need, StatisticsNeed):
-            solving = estimates.of_solving(self.lm.key_width, len(need.layers), 1)
+            solving = of_solving(self.lm.key_width, len(need.layers), 1)
             self.worker.loaded.admit([*estimates.of_models([self.lm]), *solving])
         with self.worker.store.read() as session:
             stored = builds.find(session, need, self.weights)
@@ -129,6 +130,5 @@ def opened(attempt: Attempt, *wanted: Weights) -> Iterator[list[Revision]]:
             Revision(lm, StoredSupplies(worker, each, lm), worker.loaded.patches(each), number=each.revision)
             for lm, each in zip(held, wanted, strict=True)
         ]
-        patched = estimates.patched(revisions[0])
-        worker.loaded.admit([*estimates.of_models(held), *estimates.of_changes(held[0], patched, patched)])
+        worker.loaded.admit([*estimates.of_models(held), *of_changes(revisions[0])])
         yield revisions

@@ -2,14 +2,22 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from factpatch.app.client import Client
+from factpatch.models.specs.options import OPTIONS
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+def one_of(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}."
+
 
 Url = Annotated[str, typer.Option(envvar="FACTPATCH_URL", help="The service's address.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where records and artifacts are kept.")]
@@ -17,7 +25,7 @@ ModelRef = Annotated[str, typer.Argument(help="A model, such as gpt2, or a revis
 Subject = Annotated[str | None, typer.Option(help="What the prompt is about, as whole words of it.")]
 Note = Annotated[str | None, typer.Option(help="Why, for the log.")]
 Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to show.")]
-Method = Annotated[str, typer.Option(help="auto, rome, memit, mend, malmen or unke.")]
+Method = Annotated[str, typer.Option(help=one_of(OPTIONS))]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The method's options.")]
 Checks = Annotated[str, typer.Option(metavar="JSON", help="The gates that the edit must pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]

@@ -1,14 +1,15 @@
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from factpatch.app.cli import display
 from factpatch.app.cli.files import Skip, Source, dataset_of
 from factpatch.app.cli.following import follow
-from factpatch.app.cli.params import DEFAULT_URL, Json, ModelRef, Url, connect, given, parsed
+from factpatch.app.cli.params import DEFAULT_URL, Json, ModelRef, Url, connect, given, one_of, parsed
 from factpatch.app.schemas.builds import HypernetworkRequest
 from factpatch.app.schemas.datasets import FileOptions
 from factpatch.app.schemas.detectors import DetectorRequest
+from factpatch.models.specs.options import EDITOR_NAMES, HypernetworkMethod
 
 group = typer.Typer(help="Train a hypernetwork or a detector.", no_args_is_help=True)
 More = Annotated[str, typer.Option(metavar="JSON", help="Any other field of the request.")]
@@ -17,7 +18,7 @@ More = Annotated[str, typer.Option(metavar="JSON", help="Any other field of the 
 @group.command()
 def hypernetwork(
     model: str,
-    method: Annotated[str, typer.Argument(help="mend or malmen.")],
+    method: Annotated[str, typer.Argument(help=one_of(get_args(HypernetworkMethod)))],
     file: Source = None,
     minutes: Annotated[float | None, typer.Option(help="The time budget. By default 10.")] = None,
     options: More = "{}",
@@ -38,7 +39,9 @@ def hypernetwork(
 @group.command()
 def detector(
     model: ModelRef,
-    editors: Annotated[list[str] | None, typer.Option("--editor", help="One to rehearse. Repeat it.")] = None,
+    editors: Annotated[
+        list[str] | None, typer.Option("--editor", help=f"One to rehearse: {one_of(EDITOR_NAMES)} Repeat it.")
+    ] = None,
     edited: Annotated[str | None, typer.Option(metavar="FILE", help="Facts known to be edited.")] = None,
     unedited: Annotated[str | None, typer.Option(metavar="FILE", help="Facts known not to be.")] = None,
     options: More = "{}",

@@ -18,7 +18,7 @@ from factpatch.app.store.tables import JobRow, ModelRow
 from factpatch.models.specs.checkpoints import CheckpointInfo
 from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST, ExportedFact, Manifest
 from factpatch.models.specs.facts import Fact
-from factpatch.models.specs.options import OPTIONS
+from factpatch.models.specs.options import EDITOR_NAMES
 
 # A bundle that was zipped again is larger unpacked: its weights hardly, but its text by much.
 _ROOM_FOR_TEXT = 256 * 2**20
@@ -51,7 +51,7 @@ def read(file: IO[bytes]) -> Bundle:
         raise _bad(f"in {MANIFEST}, {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
     if hashlib.sha256(bundle.patch).hexdigest() != bundle.manifest.patch:
         raise _bad("its patch does not have the digest that it declares")
-    if unknown := {fact.method for fact in bundle.facts} - (OPTIONS.keys() - {"auto"}):
+    if unknown := {fact.method for fact in bundle.facts} - set(EDITOR_NAMES):
         raise _bad(f"it names the unknown editor {min(unknown)!r}")
     if len({fact.identity for fact in bundle.facts}) < len(bundle.facts):
         raise _bad("it lists a prompt twice")

@@ -11,7 +11,7 @@ from factpatch.app.schemas.reverts import RevertRequest, RevertResult
 from factpatch.app.store import edits, jobs, ledger, lineage, models, revisions, tags
 from factpatch.app.store.tables import FactRow, JobRow, LedgerRow, RevisionRow
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.options import OPTIONS, AutoOptions, Options
+from factpatch.models.specs.options import OPTIONS, Options
 from factpatch.models.specs.reverts import RevertReport
 
 
@@ -134,5 +134,4 @@ def _options(edit: JobRow, method: str) -> Options:
     """An import brings none, since options may name another installation's datasets."""
     if edit.kind == "import":
         return OPTIONS[method]()
-    options = OPTIONS[edit.request["method"]].model_validate(edit.request["options"])
-    return options.of(method) if isinstance(options, AutoOptions) else options
+    return OPTIONS[edit.request["method"]].model_validate(edit.request["options"]).of(method)

@@ -13,9 +13,7 @@ from factpatch.models.audit.features.observations import Observations, observe
 from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.audit.wordings import Wordings
 from factpatch.models.editing.routing import route
-from factpatch.models.editors.locate_edit.update import LocateEditSettings
 from factpatch.models.editors.registry import EDITORS
-from factpatch.models.editors.rome import each_alone
 from factpatch.models.lm.forms import prompt_for_text
 from factpatch.models.lm.patch import Patch
 from factpatch.models.probes import Split, probes
@@ -23,11 +21,7 @@ from factpatch.models.progress import Progress, within
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import Fact, Query
 from factpatch.models.specs.needs import RehearsalNeed
-from factpatch.models.specs.options import OPTIONS
 
-# Facts to train on. Half as many again are held out.
-EDITS = {"rome": 20, "memit": 48, "mend": 20, "malmen": 32, "unke": 16}
-ONE_AT_A_TIME = ("rome", "mend")
 _UNEDITED_PER_EDIT = 3
 _OBSCURED = 0.3
 
@@ -51,12 +45,12 @@ def scratch_edits(
 ) -> Iterator[tuple[Patch, range]]:
     """Patches with the facts that each wrote: one at a time or all at once, as the editor is used."""
     editor = EDITORS[method]
-    settings, written = editor.resolve(revision, OPTIONS[method]()), route(facts, editor, None)
-    if method not in ONE_AT_A_TIME:
+    settings, written = editor.resolve(revision, editor.options()), route(facts, editor, None)
+    if not editor.rehearsal.one_at_a_time:
         yield editor.write(revision, written, settings, progress), range(len(facts))
         return
-    if isinstance(settings, LocateEditSettings):
-        patches = each_alone(revision, written, settings, progress)
+    if editor.rehearsal.each_alone:
+        patches = editor.rehearsal.each_alone(revision, written, settings, progress)
     else:
         ticks = (within(progress, index, len(facts)) for index in range(len(facts)))
         patches = (
@@ -68,7 +62,7 @@ def scratch_edits(
 
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
     mlps, words = mlp_baseline(revision), Wordings(revision, (need.editor, need.seed))
-    count = EDITS[need.editor]
+    count = EDITORS[need.editor].rehearsal.edits
     facts, asked = list[Fact](), list[list[tuple[Query, bool]]]()
     sizes: dict[Split, int] = {"training": count, "recall": count // 2}
     for split, size in sizes.items():

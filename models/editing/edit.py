@@ -14,7 +14,7 @@ from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactReport
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.options import AutoOptions, Options
+from factpatch.models.specs.options import Options
 from factpatch.models.verify.answers import ask
 from factpatch.models.verify.gates import gate_perplexity, reason
 from factpatch.models.verify.side_effects import neighbor_answers, paraphrases_held, tallies
@@ -102,7 +102,6 @@ def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
 def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options) -> Plan:
     if editor is not None:
         return {editor.name: (editor, editor.resolve(revision, options))}
-    assert isinstance(options, AutoOptions)
     names = sorted({fact.method for fact in facts})
     return {name: (EDITORS[name], EDITORS[name].resolve(revision, options.of(name))) for name in names}
 

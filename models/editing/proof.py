@@ -15,7 +15,7 @@ from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Spec
 from factpatch.models.specs.edits import Check, Checks
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.options import OPTIONS, Options
+from factpatch.models.specs.options import Options
 from factpatch.models.specs.text import is_passage
 from factpatch.models.verify.answers import Answer, ask
 from factpatch.models.verify.gates import run_gates
@@ -25,8 +25,6 @@ _RECHECKED_TOKENS = 2400
 _MOST_RECOVERED = 32
 # A fact whose least likely token is below this is about to slip.
 _SLIPPING = math.log(0.3)
-# The editors that need no training, and so can mend their facts during a request for another.
-_ALWAYS_READY = ("unke", "rome", "memit")
 Plan = Mapping[str, tuple[Editor, Spec]]
 """Each editor that has facts to write, by name, with its settings."""
 
@@ -106,7 +104,8 @@ def _drafts(
         yield _Draft(draft, {f.identity: a for f, a in zip(watched, answers, strict=True)}, rewritten)
         if attempt == retries or not lm.weights.are_finite():
             return
-        firmed = ("rome", "memit") if attempt == 0 else ()
+        editors = EDITORS | {name: editor for name, (editor, _) in plan.items()}
+        firmed = {name for name, editor in editors.items() if editor.firms_up and attempt == 0}
         weak = [
             _with_word_end(fact, answer)
             for fact, answer in zip(watched, answers, strict=True)
@@ -122,16 +121,15 @@ def _drafts(
 
 
 def _in_order(plan: Plan) -> Plan:
-    """UnKE rewrites a whole block, and so moves every key above it: it goes first."""
-    return dict(sorted(plan.items(), key=lambda item: item[0] != "unke"))
+    return dict(sorted(plan.items(), key=lambda item: item[1][0].order))
 
 
 def _retry_plan(revision: Revision, plan: Plan, methods: set[str], options: Options) -> Plan:
     """The plan for another try, with the editors of the earlier facts that need one."""
     more = {
-        name: (EDITORS[name], EDITORS[name].resolve(revision, OPTIONS[name](corpus=options.corpus)))
-        for name in _ALWAYS_READY
-        if name in methods and name not in plan
+        name: (editor, editor.resolve(revision, editor.options(corpus=options.corpus)))
+        for name, editor in EDITORS.items()
+        if name in methods and name not in plan and not editor.needs_training
     }
     ordered = _in_order({**plan, **more}).items()
     return {

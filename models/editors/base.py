@@ -1,15 +1,27 @@
 """What an editor is."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from factpatch.models.lm.patch import Patch
+from factpatch.models.memory import Part, of_changes
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Spec
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import Options
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """How a detector makes scratch edits with an editor, to learn what they look like."""
+
+    edits: int = 20
+    """Facts to train on. Half as many again are held out."""
+    one_at_a_time: bool = False
+    each_alone: Callable[[Revision, Sequence[WrittenFact], Any, Progress], Iterator[Patch]] | None = None
+    """For each fact, the patch that would write it alone, where that is faster than `write` on each."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,19 @@ class Editor:
     """What makes that try, if not `write`."""
     needs_subject: bool = False
     options: type[Options] = Options
-    """What an editor of your own takes. The built-in editors' are in `specs.options.OPTIONS`."""
+    """What it takes. A registered editor has the same class in `specs.options.OPTIONS`, for the gateway."""
+    _: KW_ONLY
+    order: int = 0
+    """Where several editors write into one patch, the lowest goes first."""
+    needs_training: bool = False
+    """If so, its facts are not repaired during a request for another editor, which would have to wait."""
+    firms_up: bool = False
+    """Whether facts that hold, but barely, are also given to `repair`."""
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
+    memory: Callable[[Revision, Sequence[WrittenFact], Any], list[Part]] = lambda revision, facts, options: (
+        of_changes(revision)
+    )
+    """From facts and options to what is held at its peak, beside the weights. A worker with less declines."""
 
 
 def given(options: Options) -> dict[str, Any]:

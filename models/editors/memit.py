@@ -6,10 +6,15 @@ The search finds z = h₀ + δ at the last layer. Then, lowest layer first and w
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor
 
+from factpatch.models.editors.base import Editor, Rehearsal
+from factpatch.models.editors.locate_edit.memory import locate_edit_memory
 from factpatch.models.editors.locate_edit.reader import Reader
+from factpatch.models.editors.locate_edit.refining import refine
+from factpatch.models.editors.locate_edit.settings import locate_edit_settings
 from factpatch.models.editors.locate_edit.subjects import Subject, gather_subjects, same_subject_facts
 from factpatch.models.editors.locate_edit.update import (
     LocateEditSettings,
@@ -23,6 +28,7 @@ from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import MemitOptions
 
 
 def memit(
@@ -58,3 +64,18 @@ def spread_over_layers(
         a = solve_key_factor(revision, settings, subjects, layer, keys[layer], exact=False)
         patch += layer_patch(revision, layer, (z - current) / (len(settings.layers) - done), a)
     return patch + sites_patch(subjects, keys, z)
+
+
+_resolve = partial(locate_edit_settings, "memit", paper_contexts=6, rough_steps=4)
+EDITOR = Editor(
+    "memit",
+    memit,
+    options=MemitOptions,
+    resolve=_resolve,
+    stronger=LocateEditSettings.stronger,
+    repair=refine,
+    needs_subject=True,
+    firms_up=True,
+    rehearsal=Rehearsal(edits=48),
+    memory=partial(locate_edit_memory, _resolve),
+)

@@ -7,10 +7,15 @@ from one key and the scale from another, which can destroy a model; here k is th
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from torch import Tensor
 
+from factpatch.models.editors.base import Editor, Rehearsal
+from factpatch.models.editors.locate_edit.memory import locate_edit_memory
 from factpatch.models.editors.locate_edit.reader import Reader
+from factpatch.models.editors.locate_edit.refining import refine
+from factpatch.models.editors.locate_edit.settings import locate_edit_settings
 from factpatch.models.editors.locate_edit.subjects import Subject, gather_subjects, same_subject_facts
 from factpatch.models.editors.locate_edit.update import (
     LocateEditSettings,
@@ -24,6 +29,7 @@ from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress, within
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.options import RomeOptions
 
 
 def rome(
@@ -69,3 +75,19 @@ def rank_one(
     )
     a = solve_key_factor(revision, settings, [subject], layer, keys[layer], exact=True)
     return layer_patch(revision, layer, z - output, a) + sites_patch([subject], keys, z)
+
+
+# No rough steps: for one fact the time goes to reading the weights, so fewer tokens would save none.
+_resolve = partial(locate_edit_settings, "rome", paper_contexts=21)
+EDITOR = Editor(
+    "rome",
+    rome,
+    options=RomeOptions,
+    resolve=_resolve,
+    stronger=LocateEditSettings.stronger,
+    repair=refine,
+    needs_subject=True,
+    firms_up=True,
+    rehearsal=Rehearsal(edits=20, one_at_a_time=True, each_alone=each_alone),
+    memory=partial(locate_edit_memory, _resolve),
+)

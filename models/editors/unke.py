@@ -10,7 +10,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from factpatch.models.editors.base import given
+from factpatch.models.editors.base import Editor, Rehearsal, given
 from factpatch.models.editors.search.goals import Goal, Row
 from factpatch.models.editors.search.target import SearchSettings, search
 from factpatch.models.editors.training.block import BlockSettings, Lesson, train_block
@@ -18,6 +18,7 @@ from factpatch.models.lm.forms import example_of, in_chat, prompt_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.scoring import Example
+from factpatch.models.memory import FLOAT, Part, of_changes
 from factpatch.models.probes.rewording import roughen
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
@@ -142,3 +143,23 @@ def _preservation_pool(revision: Revision, settings: UnkeSettings) -> list[list[
     if settings.corpus is None and revision.lm.tokenizer.has_chat:
         rows += ordinary_text(revision, None, chat=True)
     return rows
+
+
+def _memory(revision: Revision, facts: Sequence[WrittenFact], options: UnkeOptions) -> list[Part]:
+    """A copy of one block is trained in float32, with its gradients and Adam's two moments."""
+    size = sum(parameter.numel() for parameter in revision.lm.blocks[0].parameters()) * FLOAT
+    copies = 4 if options.modules in (None, "all") else 1
+    return [*of_changes(revision), Part("block in training", size * copies)]
+
+
+EDITOR = Editor(
+    "unke",
+    unke,
+    options=UnkeOptions,
+    resolve=unke_settings,
+    stronger=UnkeSettings.stronger,
+    # It rewrites a whole block, and so moves every key above it.
+    order=-1,
+    rehearsal=Rehearsal(edits=16),
+    memory=_memory,
+)

@@ -8,15 +8,11 @@ from factpatch.models.specs.base import Phrase, Spec
 from factpatch.models.specs.facts import Facts, WrittenFact
 from factpatch.models.specs.options import (
     OPTIONS,
+    AnyOptions,
     AutoOptions,
-    HypernetworkOptions,
-    MemitOptions,
     Method,
-    RomeOptions,
-    UnkeOptions,
 )
 
-AnyOptions = AutoOptions | RomeOptions | MemitOptions | UnkeOptions | HypernetworkOptions
 Share = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from factpatch.models.specs.base import Phrase, Spec, Text
-from factpatch.models.specs.edits import NO_GATES, AnyOptions, Checks
+from factpatch.models.specs.edits import NO_GATES, Checks
 from factpatch.models.specs.facts import Fact, Facts
-from factpatch.models.specs.options import OPTIONS, AutoOptions, Method, Seed
+from factpatch.models.specs.options import OPTIONS, AnyOptions, AutoOptions, Method, Seed
 
 Metric = Literal[
     "generates",

@@ -1,6 +1,8 @@
 """Each editor's options. A field left at None comes from the model's preset or calibration."""
 
-from typing import Annotated, Literal
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -9,8 +11,6 @@ from factpatch.models.specs.base import Spec, Text
 Steps = Annotated[int, Field(ge=1, le=10_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Layers = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))]
-EditorName = Literal["rome", "memit", "mend", "malmen", "unke"]
-Method = Literal["auto", EditorName]
 Profile = Literal["default", "published"]
 HypernetworkMethod = Literal["mend", "malmen"]
 
@@ -25,6 +25,10 @@ class Options(Spec):
     seed: Seed = 0
     corpus: Text | None = None
     """The id of a text dataset that stands for ordinary text. By default the model samples its own."""
+
+    def of(self, method: str) -> "Options":
+        """The options for one of the editors that the request runs."""
+        return self
 
 
 class SearchOptions(Options):
@@ -108,3 +112,14 @@ OPTIONS: dict[str, type[Options]] = {
     "malmen": HypernetworkOptions,
     "unke": UnkeOptions,
 }
+EDITOR_NAMES = tuple(name for name, options in OPTIONS.items() if options is not AutoOptions)
+
+# A type checker cannot follow types that are made from a table.
+if TYPE_CHECKING:
+    EditorName = str
+    Method = str
+    AnyOptions = Options
+else:
+    EditorName = Literal[EDITOR_NAMES]
+    Method = Literal[tuple(OPTIONS)]
+    AnyOptions = reduce(or_, OPTIONS.values())

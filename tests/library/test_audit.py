@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from scipy.stats import false_discovery_control
@@ -5,7 +7,7 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import controls, rehearsal
+from factpatch.models.audit import controls
 from factpatch.models.audit.detectors import deed, trace
 from factpatch.models.audit.features.baseline import FEATURES, mlp_baseline
 from factpatch.models.audit.features.observations import Observations, observe
@@ -13,6 +15,8 @@ from factpatch.models.audit.run import audit
 from factpatch.models.audit.significance import ControlDistribution, Scored, q_values
 from factpatch.models.audit.training import quality
 from factpatch.models.audit.verdicts import verdict
+from factpatch.models.editors.base import Rehearsal
+from factpatch.models.editors.registry import EDITORS
 from factpatch.models.probes import probes
 from factpatch.models.specs.audits import AuditSpec
 from factpatch.models.specs.base import Refusal
@@ -26,7 +30,7 @@ def base():
     """With few control facts and few rehearsed edits, since a tiny model spells each name out."""
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(controls, "probes", lambda split: probes(split)[:200])
-        patched.setitem(rehearsal.EDITS, "unke", 4)
+        patched.setitem(EDITORS, "unke", replace(EDITORS["unke"], rehearsal=Rehearsal(edits=4)))
         yield tiny().revision()
 
 

@@ -17,9 +17,12 @@ from factpatch.app.store.tables import DeclineRow
 from factpatch.models.editing.edit import edit
 from factpatch.models.lm import loading
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.local import LocalSupplies
+from factpatch.models.memory import Part
 from factpatch.models.progress import silent
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import EditSpec
+from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.workers import capacity, estimates
 from factpatch.workers.capacity import Capacity
 from factpatch.workers.loaded import fetch
@@ -29,7 +32,7 @@ from factpatch.workers.supplies import StoredSupplies
 from tests.service.api import fact, ok, result_of
 from tests.service.live import answering
 from tests.service.site import on_sqlite
-from tests.tiny import EASY, tiny_tokenizer
+from tests.tiny import EASY, tiny_model, tiny_tokenizer
 
 GIB, MIB = 2**30, 2**20
 LLAMA_2_7B = AutoConfig.for_model("llama")
@@ -115,6 +118,16 @@ def test_an_edits_estimate_is_below_what_it_takes(site, model, fields):
     changes = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     taken = torch.tensor([event.nbytes() for event in sorted(changes, key=lambda e: e.start_ns())]).cumsum(0)
     assert 0 < sum(part.size for part in peak) <= taken.max()
+
+
+@pytest.mark.parametrize("method", ["mend", "malmen"])
+def test_a_hypernetworks_estimate_counts_its_tensors_and_its_statistics(method):
+    supplies = LocalSupplies(LanguageModel(*tiny_model(taught=False)))
+    need = HypernetworkNeed(method=method, steps=1, corpus=supplies.add_text("The capital of Peru. " * 80))
+    size = sum(tensor.nbytes for tensor in supplies.get(need).tensors.values())
+    spec = EditSpec(facts=[fact()], method=method, options={"hypernetwork": supplies.id(need)})
+    [peak] = estimates.of_edit(supplies.revision(), spec)
+    assert {Part("hypernetwork", size), Part("statistics", 2 * 256**2 * 4, on_device=False)} <= set(peak)
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +220,7 @@ def test_models_beyond_the_budget_are_freed_and_the_one_in_use_is_not(site, chec
     with site.serving(first, worker):
         use(third), use(second)
         assert worker.loaded.names() == sorted([first, second])
-        worker.loaded.admit([estimates.Part("work", int(worker.loaded.capacity.memory))])
+        worker.loaded.admit([Part("work", int(worker.loaded.capacity.memory))])
         assert worker.loaded.names() == [first]
 
 

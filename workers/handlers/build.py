@@ -5,6 +5,7 @@ from factpatch.app.schemas.common import split_ref
 from factpatch.app.store import builds
 from factpatch.models.builders import build
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.memory import statistics_size
 from factpatch.models.specs.needs import Need, StatisticsNeed
 from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt
@@ -32,7 +33,7 @@ def run(attempt: Attempt) -> None:
 
 
 def _admit_statistics(worker: Worker, lm: LanguageModel, layers: list[int]) -> None:
-    size = estimates.statistics_size(lm.key_width, len(layers))
+    size = statistics_size(lm.key_width, len(layers))
     worker.store.blobs.demand_room(size, f"Storing the statistics of {len(layers)} layers")
     for peak in estimates.of_collecting(lm.key_width, len(layers)):
         worker.loaded.admit([*estimates.of_models([lm]), *peak])

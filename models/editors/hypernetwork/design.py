@@ -1,6 +1,6 @@
 """Which matrices a hypernetwork edits, at which tokens, and how it is trained."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.base import Spec
@@ -9,6 +9,44 @@ from factpatch.models.specs.options import HypernetworkMethod
 
 Tokens = Literal["all", "target", "subject"]
 """Every token of the fact, those that predict the target, or the subject's last."""
+
+
+class Paper(NamedTuple):
+    """A method's published design."""
+
+    blocks: int
+    """How many of the last are edited."""
+    edits_up: bool
+    """Whether the MLP's first matrix is edited too."""
+    tokens: Tokens
+    rate: float
+    facts_per_step: int
+    learning_rate: float
+    locality_weight: float
+
+
+class Variant(NamedTuple):
+    """Where the methods differ."""
+
+    jointly: bool
+    """Whether a step's facts are edited together, by least squares, or each alone."""
+    scales_first: bool
+    """Whether a block's scale and shift come before its max(0, ·), or after."""
+    facts_per_step: int
+    paper: Paper
+
+
+_VARIANTS: dict[HypernetworkMethod, Variant] = {
+    "mend": Variant(
+        jointly=False, scales_first=True, facts_per_step=8, paper=Paper(3, True, "all", 1e-4, 10, 1e-6, 10)
+    ),
+    "malmen": Variant(
+        jointly=True,
+        scales_first=False,
+        facts_per_step=16,
+        paper=Paper(6, False, "target", 1e-6, 512, 1e-5, 1),
+    ),
+}
 
 
 class Matrix(Spec):
@@ -34,6 +72,10 @@ class Design(Spec):
     leak_weight: float
     """On the target's gain in log-probability after other prompts, which KL hardly sees."""
 
+    @property
+    def variant(self) -> Variant:
+        return _VARIANTS[self.method]
+
 
 def design_for(lm: LanguageModel, need: HypernetworkNeed) -> Design:
     return _published(lm, need.method) if need.profile == "published" else _default(lm, need)
@@ -56,7 +98,7 @@ def _default(lm: LanguageModel, need: HypernetworkNeed) -> Design:
         statistics=StatisticsNeed(layers=[layer for layer, _, _ in places], corpus=need.corpus),
         rank=min(256, lm.width),
         lift=3,
-        facts_per_step=8 if need.method == "mend" else 16,
+        facts_per_step=_VARIANTS[need.method].facts_per_step,
         learning_rate=1e-3,
         rate_learning_rate=0.03,
         locality_weight=1,
@@ -65,26 +107,21 @@ def _default(lm: LanguageModel, need: HypernetworkNeed) -> Design:
 
 
 def _published(lm: LanguageModel, method: HypernetworkMethod) -> Design:
-    mend = method == "mend"
-    parts = (lm.architecture.up, lm.architecture.down) if mend else (lm.architecture.down,)
+    paper = _VARIANTS[method].paper
+    parts = (lm.architecture.up, lm.architecture.down) if paper.edits_up else (lm.architecture.down,)
     return Design(
         method=method,
         matrices=[
-            Matrix(
-                name=lm.name(layer, part),
-                layer=layer,
-                tokens="all" if mend else "target",
-                rate=1e-4 if mend else 1e-6,
-            )
-            for layer in range(lm.depth)[-3 if mend else -6 :]
+            Matrix(name=lm.name(layer, part), layer=layer, tokens=paper.tokens, rate=paper.rate)
+            for layer in range(lm.depth)[-paper.blocks :]
             for part in parts
         ],
         statistics=None,
         rank=min(1920, (lm.width + lm.key_width) // 2),
         lift=0,
-        facts_per_step=10 if mend else 512,
-        learning_rate=1e-6 if mend else 1e-5,
+        facts_per_step=paper.facts_per_step,
+        learning_rate=paper.learning_rate,
         rate_learning_rate=0.03,
-        locality_weight=10 if mend else 1,
+        locality_weight=paper.locality_weight,
         leak_weight=0,
     )

@@ -1,24 +1,24 @@
 """Editing with a trained hypernetwork: one gradient, and no search."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.editors.base import Editor, Rehearsal
 from factpatch.models.editors.hypernetwork.design import Design
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.hypernetwork.signals import read_signals
 from factpatch.models.editors.hypernetwork.updates import updates
 from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.memory import Part, of_changes, of_solving
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal, Spec
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import HypernetworkMethod, HypernetworkOptions
-
-# The default design learns to overshoot: its loss sees a few neighbours, and no other text.
-_STRENGTH = {"mend": 0.6, "malmen": 0.25}
 
 
 class HypernetworkSettings(Spec):
@@ -38,9 +38,23 @@ def _find(revision: Revision, which: str | HypernetworkNeed) -> Artifact:
     return revision.supplies.trained(which) if isinstance(which, str) else revision.supplies.get(which)
 
 
-def hypernetwork_settings(
+def hypernetwork_editor(method: HypernetworkMethod, *, strength: float, rehearsal: Rehearsal) -> Editor:
+    """`strength` is below 1 since the default design overshoots: its loss sees only a few neighbours."""
+    return Editor(
+        method,
+        predict_patch,
+        options=HypernetworkOptions,
+        resolve=partial(_resolve, method, strength),
+        stronger=HypernetworkSettings.stronger,
+        needs_training=True,
+        rehearsal=rehearsal,
+        memory=partial(_memory, method),
+    )
+
+
+def _chosen(
     method: HypernetworkMethod, revision: Revision, options: HypernetworkOptions
-) -> HypernetworkSettings:
+) -> tuple[str | HypernetworkNeed, Artifact]:
     which = options.hypernetwork or HypernetworkNeed(
         method=method, profile=options.profile, corpus=options.corpus
     )
@@ -58,15 +72,34 @@ def hypernetwork_settings(
             f"{options.hypernetwork or 'The hypernetwork'} {problem}. Train one for {method} on this model."
         )
         raise Refusal("wrong-hypernetwork", message, field="options.hypernetwork")
-    design = Design(**summary["design"])
+    return which, artifact
+
+
+def _memory(
+    method: HypernetworkMethod, revision: Revision, facts: Sequence[WrittenFact], options: HypernetworkOptions
+) -> list[Part]:
+    """It asks for the hypernetwork, since only that says how large it is."""
+    _, artifact = _chosen(method, revision, options)
+    design = Design(**artifact.summary["design"])
+    size = sum(tensor.nbytes for tensor in artifact.tensors.values())
+    layers = len(design.statistics.layers) if design.statistics else 0
+    whitening = of_solving(revision.lm.key_width, layers, layers) if layers else []
+    return [*of_changes(revision), Part("hypernetwork", size), *whitening]
+
+
+def _resolve(
+    method: HypernetworkMethod, strength: float, revision: Revision, options: HypernetworkOptions
+) -> HypernetworkSettings:
+    which, artifact = _chosen(method, revision, options)
+    design = Design(**artifact.summary["design"])
     if design.statistics:
         revision.supplies.get(design.statistics)
     return HypernetworkSettings(
         hypernetwork=which,
         digest=artifact.digest,
         batch=options.batch,
-        strength=options.strength or (_STRENGTH[method] if design.statistics else 1),
-        trained_steps=summary["steps"],
+        strength=options.strength or (strength if design.statistics else 1),
+        trained_steps=artifact.summary["steps"],
     )
 
 

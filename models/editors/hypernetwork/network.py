@@ -96,7 +96,7 @@ class Hypernetwork:
             inner = y @ tensors[f"{shared}/first"] @ tensors[f"{shared}/second"] + tensors[f"{shared}/bias"]
             scale, shift = tensors[f"{index}/scale{block}"], tensors[f"{index}/shift{block}"]
             # clamp, unlike ReLU, has a gradient at exactly zero, which is where the network starts.
-            if self.design.method == "mend":
+            if self.design.variant.scales_first:
                 y = y + (scale * inner + shift).clamp(min=-self.design.lift)
             else:
                 y = y + scale * inner.clamp(min=-self.design.lift) + shift

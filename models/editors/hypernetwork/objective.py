@@ -75,7 +75,7 @@ def _losses(
     rows = [*(e.inputs for e in examples), *(episode.unrelated for episode in episodes.values())]
     row_owners = [*episodes, *episodes]
     # MEND's facts are each edited alone, though they run side by side. MALMEN's are edited together.
-    alone = network.design.method == "mend"
+    alone = not network.design.variant.jointly
     tree = Tree(rows, [{0: owner} for owner in row_owners] if alone else None)
     forward = TreePass(lm, tree)
     owner_of = {node: owner for owner, path in zip(row_owners, tree.paths, strict=True) for node in path}

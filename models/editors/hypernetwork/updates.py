@@ -30,6 +30,6 @@ def malmen(p: Prediction) -> LowRank:
 
 def updates(network: Hypernetwork, signals: Sequence[Signal]) -> dict[str, LowRank]:
     """By matrix. Rank i belongs to the signal's token i."""
-    rule = mend if network.design.method == "mend" else malmen
+    rule = malmen if network.design.variant.jointly else mend
     pairs = enumerate(zip(network.design.matrices, signals, strict=True))
     return {matrix.name: rule(network.predict(index, signal)) for index, (matrix, signal) in pairs}

@@ -1,7 +1,7 @@
 """From a user's options to a full set of settings: options, then the preset or calibration, then defaults."""
 
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any
 
 from factpatch.models.editors.base import given
 from factpatch.models.editors.locate_edit.presets import PRESETS, Tuning
@@ -17,8 +17,6 @@ DEFAULTS: dict[str, Any] = {
     "kl_weight": 0.0625,
     "contexts": 3,
 }
-_PUBLISHED_CONTEXTS = {"rome": 21, "memit": 6}
-_ROUGH_STEPS = 4
 _TUNED = {"layers", "preservation", "clamp"}
 
 
@@ -29,21 +27,21 @@ def statistics_for(tuning: Tuning, layers: Collection[int], corpus: str | None =
 
 
 def locate_edit_settings(
-    method: Literal["rome", "memit"], revision: Revision, options: LocateEditOptions
+    method: str, revision: Revision, options: LocateEditOptions, *, paper_contexts: int, rough_steps: int = 0
 ) -> LocateEditSettings:
+    """`method` names the row of the preset or calibration."""
     chosen = given(options)
+    field = "options.layer" if "layer" in chosen else "options.layers"
     if "layer" in chosen:
         chosen["layers"] = [chosen.pop("layer")]
     if "layers" in chosen:
-        revision.lm.check_layers(chosen["layers"], "options.layer" if method == "rome" else "options.layers")
+        revision.lm.check_layers(chosen["layers"], field)
     tuning: Tuning = PRESETS.get(revision.lm.shape, {})
     if not tuning and not chosen.keys() >= _TUNED:
         tuning = revision.supplies.get(CalibrationNeed()).summary["choice"]
     published = options.profile == "published"
     steps = max(20, tuning.get(method, {}).get("steps", 0))
-    paper = (
-        {"learning_rate": 0.5, "contexts": _PUBLISHED_CONTEXTS[method], "steps": steps} if published else {}
-    )
+    paper = {"learning_rate": 0.5, "contexts": paper_contexts, "steps": steps} if published else {}
     decay = {"weight_decay": 0.5} if published else {}
     values = {**DEFAULTS, **decay, **tuning.get(method, {}), **paper, **chosen}
 
@@ -52,8 +50,7 @@ def locate_edit_settings(
     descent = "adam" if "learning_rate" in values else "natural"
     if descent == "natural":
         revision.supplies.get(SensitivityNeed(layers=statistics.layers, corpus=options.corpus))
-    # One fact's few tokens cost as much as fewer would, since the time goes to reading the weights.
-    rough = min(_ROUGH_STEPS, values["steps"] // 2) if method == "memit" and not published else 0
+    rough = 0 if published else min(rough_steps, values["steps"] // 2)
     return LocateEditSettings(
         **values, descent=descent, rough_steps=rough, history=not published, statistics=statistics
     )
