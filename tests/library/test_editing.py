@@ -107,7 +107,11 @@ def test_a_destructive_patch_is_rejected_by_every_gate(base):
 
 
 def test_running_out_of_memory_at_the_third_layer_changes_nothing(base, monkeypatch):
-    spec, before, update = easy(FRANCE, options={"layers": [0, 1, 2]}), snapshot(base.load()), memit.factor
+    spec, before, update = (
+        easy(FRANCE, options={"layers": [0, 1, 2]}),
+        snapshot(base.load()),
+        memit.solve_key_factor,
+    )
 
     def starved(revision, settings, subjects, layer, *rest, **more):
         if layer == 2:
@@ -116,7 +120,7 @@ def test_running_out_of_memory_at_the_third_layer_changes_nothing(base, monkeypa
         return update(revision, settings, subjects, layer, *rest, **more)
 
     with monkeypatch.context() as patched, pytest.raises(torch.OutOfMemoryError):
-        patched.setattr(memit, "factor", starved)
+        patched.setattr(memit, "solve_key_factor", starved)
         edit(base, spec)
     assert same_weights(base.lm, before)
     committed(base, easy(FRANCE))
