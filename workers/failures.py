@@ -4,21 +4,16 @@ import errno
 import logging
 import os
 
-import torch
 from sqlalchemy.exc import OperationalError
 
 from factpatch.app.errors import DiskFull, Invalid, Problem
 from factpatch.app.schemas.common import ProblemDetails
 from factpatch.app.store.engine import trouble
 from factpatch.app.store.folder import is_full
+from factpatch.models.lm.devices import is_out_of_memory
 from factpatch.models.specs.base import Refusal
 
 log = logging.getLogger(__name__)
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """The CPU allocator raises a plain RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 def explain(error: Exception) -> ProblemDetails:

@@ -14,10 +14,10 @@ from factpatch.app.store import builds, claims, jobs, workers
 from factpatch.app.store.claims import Claim
 from factpatch.app.store.engine import trouble
 from factpatch.app.store.tables import JobRow
-from factpatch.models.lm.devices import is_device_fault
+from factpatch.models.lm.devices import is_device_fault, is_out_of_memory
 from factpatch.workers.attempt import Attempt, Interrupted, Settlement
 from factpatch.workers.estimates import DoesNotFit
-from factpatch.workers.failures import explain, is_out_of_memory
+from factpatch.workers.failures import explain
 from factpatch.workers.handlers import (
     audit,
     build,

@@ -1,6 +1,7 @@
 """The choice of device and dtype, and batches that fit them."""
 
 import ctypes
+import math
 import platform
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -65,13 +66,24 @@ def is_device_fault(error: BaseException) -> bool:
     )
 
 
-def tokens_that_fit(device: torch.device, bytes_per_token: int) -> int:
+def is_out_of_memory(error: Exception) -> bool:
+    """The CPU allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def batch_bytes(device: torch.device) -> int:
+    """The memory that a batch is sized for."""
     if device.type != "cuda":
-        # Larger batches are no faster on a CPU, and they delay progress and cancelling.
-        return max(64, min(2048, 2**31 // bytes_per_token))
+        return 2**31
     free, _ = torch.cuda.mem_get_info(device)
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return max(64, min(32_768, (free + idle) // 2 // bytes_per_token))
+    return (free + idle) // 2
+
+
+def tokens_that_fit(device: torch.device, bytes_per_token: int) -> int:
+    # Larger batches are no faster on a CPU, and they delay progress and cancelling.
+    most = 32_768 if device.type == "cuda" else 2048
+    return max(64, min(most, batch_bytes(device) // bytes_per_token))
 
 
 def in_batches(
@@ -80,10 +92,13 @@ def in_batches(
     *,
     size: Callable[[Item], int],
     budget: int,
+    most: Callable[[Item], float] = lambda item: math.inf,
     report: Callable[[int, int], None] | None = None,
 ) -> list[Result]:
     """Run `work` on batches of items of like size, and give its results in the items' order.
 
+    The sizes in a batch add up to `budget` at most. Attention pads every row to the longest, so padded they
+    may come to twice that. `most` is how many items a batch that holds the given one may have.
     A batch that runs out of memory is tried again at half the size.
     """
     sizes = [size(item) for item in items]
@@ -92,15 +107,18 @@ def in_batches(
     while (start := len(results)) < len(order):
         if report:
             report(start, len(order))
-        stop, total = start + 1, sizes[order[start]]
-        while stop < len(order) and total + sizes[order[stop]] <= budget:
-            total += sizes[order[stop]]
-            stop += 1
-        batch = order[start:stop]
+        batch: list[int] = []
+        total, room = 0, math.inf
+        for index in order[start:]:
+            count, room = len(batch) + 1, min(room, most(items[index]))
+            if batch and (total + sizes[index] > budget or count * sizes[index] > 2 * budget or count > room):
+                break
+            batch.append(index)
+            total += sizes[index]
         try:
             results.update(zip(batch, work([items[index] for index in batch]), strict=True))
-        except torch.OutOfMemoryError:
-            if len(batch) == 1:
+        except Exception as error:
+            if len(batch) == 1 or not is_out_of_memory(error):
                 raise
             budget = total // 2
     return [results[index] for index in range(len(items))]

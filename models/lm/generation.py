@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.devices import batch_bytes, in_batches
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.packed.tree import Pass, Tree, TreePass, gather
 
@@ -27,6 +27,23 @@ class Decoding:
     """Chooses this row's token from a step's number and logits, in place of the batch's chooser."""
     scored: Callable[[Tensor], None] | None = None
     """Is given the logits after the prompt and after each token of the guess."""
+
+    @property
+    def size(self) -> int:
+        """Its part of a batch's budget. Tokens still to come take room in the cache only."""
+        return len(self.prompt) + len(self.guess) + self.limit // 4
+
+
+def decoding_budget(lm: LanguageModel) -> int:
+    return 2 * lm.budget()
+
+
+def _cached_tokens(lm: LanguageModel) -> int:
+    """How many tokens' keys and values fit the memory that `decoding_budget` stands for."""
+    heads = lm.config.num_attention_heads
+    groups = getattr(lm.config, "num_key_value_heads", None) or heads
+    size = getattr(lm.config, "head_dim", None) or lm.width // heads
+    return int(2 * batch_bytes(lm.device) // (2 * lm.depth * groups * size * lm.dtype.itemsize))
 
 
 def greedy(logits: Tensor) -> Tensor:
@@ -75,7 +92,7 @@ def generate(
     tick: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[list[int]]:
     """Each job's new tokens. The last is a stop token if the model ended the text itself."""
-    finished = 0
+    finished, cached = 0, _cached_tokens(lm)
 
     def work(batch: list[Decoding]) -> list[list[int]]:
         nonlocal finished
@@ -85,10 +102,11 @@ def generate(
         finished += len(batch)
         return outputs
 
-    # Tokens still to come take room in the cache only.
-    return in_batches(
-        jobs, work, size=lambda job: len(job.prompt) + len(job.guess) + job.limit // 4, budget=2 * lm.budget()
-    )
+    def most(job: Decoding) -> int:
+        """The cache gives every row the room of the longest, with all its tokens to come."""
+        return cached // min(len(job.prompt) + job.limit, lm.context + 1)
+
+    return in_batches(jobs, work, size=lambda job: job.size, budget=decoding_budget(lm), most=most)
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from factpatch.models.lm import generation
 from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.generation import Decoding, generate, sampler
@@ -24,10 +25,11 @@ def random_model(architecture, **shape):
     return lm, [lm.tokenizer.plain(text).tokens for text in TEXTS]
 
 
-@pytest.mark.parametrize("fused_from", [0, attention._FUSED_FROM])
+@pytest.mark.parametrize("setting", [{}, {"_FUSED_FROM": 0}, {"_MOST_SCORES": 400}], ids=str)
 @pytest.mark.parametrize(("architecture", "shape"), VARIANTS)
-def test_packed_rows_give_the_logits_of_transformers(architecture, shape, fused_from, monkeypatch):
-    monkeypatch.setattr(attention, "_FUSED_FROM", fused_from)
+def test_packed_rows_give_the_logits_of_transformers(architecture, shape, setting, monkeypatch):
+    for name, value in setting.items():
+        monkeypatch.setattr(attention, name, value)
     lm, rows = random_model(architecture, **shape)
     tree = Tree(rows)
     forward = TreePass(lm, tree)
@@ -71,11 +73,16 @@ def test_a_completion_ends_at_a_stop_string_or_with_the_context():
         complete(lm, [], [" of" * 257], max_tokens=1)
 
 
+def exhaust_cuda():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("exhaust", [exhaust_cuda, lambda: torch.empty(2**60), lambda: bytes(2**60)])
 @given(st.lists(st.integers(1, 9), max_size=30), st.integers(9, 40))
-def test_batches_halve_until_they_fit_and_keep_the_order(sizes, memory):
+def test_batches_halve_until_they_fit_and_keep_the_order(exhaust, sizes, memory):
     def work(batch):
         if sum(batch) > memory:
-            raise torch.OutOfMemoryError
+            exhaust()
         return [-size for size in batch]
 
     assert in_batches(sizes, work, size=int, budget=1000) == [-size for size in sizes]
@@ -87,3 +94,44 @@ def test_an_item_that_cannot_fit_alone_is_an_error():
 
     with pytest.raises(torch.OutOfMemoryError):
         in_batches([1, 2, 3], work, size=int, budget=10)
+
+
+@given(st.lists(st.integers(1, 60) | st.just(900), max_size=200))
+def test_a_batch_padded_to_its_longest_row_stays_within_twice_the_budget(sizes):
+    def work(batch):
+        assert len(batch) * max(batch) <= 2000
+        return batch
+
+    assert in_batches(sizes, work, size=int, budget=1000) == sizes
+
+
+def test_rows_of_like_length_fill_the_budget():
+    counts = in_batches([8, 10, 12] * 100, lambda batch: [len(batch)] * len(batch), size=int, budget=3000)
+    assert set(counts) == {300}
+
+
+def cache_sizes(lm, jobs, monkeypatch):
+    """The rows and the bytes of each batch's cache."""
+    sizes, cache = [], generation._Cache
+
+    def measured(layers):
+        sizes.append((len(layers[0][0]), sum(k.nbytes + v.nbytes for k, v in layers.values())))
+        return cache(layers)
+
+    monkeypatch.setattr(generation, "_Cache", measured)
+    generate(lm, jobs)
+    return sizes
+
+
+def test_short_prompts_are_not_decoded_beside_a_long_one(monkeypatch):
+    lm, (short, *_) = random_model("llama")
+    sizes = cache_sizes(lm, [Decoding(short * 40, 2), *[Decoding(short, 2)] * 100], monkeypatch)
+    assert [rows for rows, _ in sizes] == [100, 1]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_cache_has_room_for_all_tokens_to_come_within_its_memory(architecture, monkeypatch):
+    monkeypatch.setattr(generation, "batch_bytes", lambda device: 2**20)
+    lm, (short, *_) = random_model(architecture)
+    jobs = [Decoding(short, 200, until=lambda tokens: len(tokens) > 1)] * 30
+    assert 2**20 < max(size for _, size in cache_sizes(lm, jobs, monkeypatch)) <= 2**21

@@ -1,5 +1,6 @@
 """Attention over tokens that are packed into one row, plugged into transformers' own blocks."""
 
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -10,6 +11,8 @@ from transformers import AttentionInterface
 IMPLEMENTATION = "factpatch"
 # Where heads share their keys, plain products beat the fused kernel below this many scores a head.
 _FUSED_FROM = 256 * 256
+# Masks and scores grow with the square of a row, so queries go in parts of this many scores a head.
+_MOST_SCORES = 2**24
 
 
 class Layout(Protocol):
@@ -37,22 +40,39 @@ def _attend(
     **_: Any,
 ) -> tuple[Tensor, None]:
     q, k, v = layout.rows(layer, *(x[0].transpose(0, 1) for x in (query, key, value)))
+    mix = partial(_mix, k=k, v=v, scaling=scaling, sliding_window=sliding_window, softcap=softcap)
+    step = max(1, _MOST_SCORES // (k.shape[0] * k.shape[2]))
+    if q.shape[2] <= step:
+        mixed = mix(q, layout.query_positions)
+    else:
+        mixed = torch.cat(list(map(mix, q.split(step, 2), layout.query_positions.split(step, 1))), 2)
+    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, layout.slots)[None], None
+
+
+def _mix(
+    q: Tensor,
+    positions: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scaling: float,
+    sliding_window: int | None,
+    softcap: float | None,
+) -> Tensor:
+    """From [rows, heads, length, size] each, and the queries' positions, [rows, queries]."""
     rows, heads, queries, size = q.shape
     groups, keys = k.shape[1], k.shape[2]
-    distance = layout.query_positions[:, None, :, None] - torch.arange(keys, device=q.device)
+    distance = positions[:, None, :, None] - torch.arange(keys, device=q.device)
     visible = distance >= 0
     if sliding_window:
         visible &= distance < sliding_window
     if (groups == heads or queries * keys > _FUSED_FROM) and softcap is None:
-        mixed = F.scaled_dot_product_attention(q, k, v, visible, scale=scaling, enable_gqa=groups < heads)
-    else:
-        scores = (q * scaling).reshape(rows, groups, -1, size) @ k.transpose(2, 3)
-        scores = scores.view(rows, heads, queries, keys).float()
-        if softcap is not None:
-            scores = torch.tanh(scores / softcap) * softcap
-        weights = scores.masked_fill(~visible, -torch.inf).softmax(-1).to(v.dtype)
-        mixed = (weights.view(rows, groups, -1, keys) @ v).view(rows, heads, queries, size)
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, layout.slots)[None], None
+        return F.scaled_dot_product_attention(q, k, v, visible, scale=scaling, enable_gqa=groups < heads)
+    scores = (q * scaling).reshape(rows, groups, -1, size) @ k.transpose(2, 3)
+    scores = scores.view(rows, heads, queries, keys).float()
+    if softcap is not None:
+        scores = torch.tanh(scores / softcap) * softcap
+    weights = scores.masked_fill(~visible, -torch.inf).softmax(-1).to(v.dtype)
+    return (weights.view(rows, groups, -1, keys) @ v).view(rows, heads, queries, size)
 
 
 def register() -> None:
