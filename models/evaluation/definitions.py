@@ -20,6 +20,16 @@ def _mentioned(asked: str, needs: str) -> Definition:
     return Definition(f"The first 32 greedy tokens hold the right answer or an alias, for {asked}.", needs)
 
 
+def _unchanged(asked: str, needs: str) -> Definition:
+    text = f"The share of {asked} whose first two greedy tokens are the same as before the edit."
+    return Definition(text, f"a `method`, and facts with {needs}")
+
+
+def _not_overfit(asked: str, needs: str) -> Definition:
+    text = f"EVOKE's editing overfit score: the share of {asked} whose answer is likelier than the target."
+    return Definition(text, f"facts with {needs} whose answer is not the target")
+
+
 def _rouge(name: str) -> Definition:
     return Definition(f"ROUGE-{name} F1 of the greedy answer and the target, on unstemmed words.", "passages")
 
@@ -56,13 +66,20 @@ DEFINITIONS: dict[Metric, Definition] = {
         "Neighbourhood score: the share of neighbours after which `previous` is likelier than the target.",
         "facts with `previous`, and neighbours that share that answer",
     ),
+    "distracted_NS": Definition(
+        "The neighbourhood score on neighbours that open with the new fact (EVOKE's prefix distraction).",
+        "facts with `previous` and `distracted_neighbors`",
+    ),
     "token_accuracy": _TOKENS,
     "paraphrase_token_accuracy": _reworded(_TOKENS),
-    "locality": Definition(
-        "The share of neighbours whose first two greedy tokens are the same as before the edit.",
-        "a `method`, and facts with neighbours",
-    ),
+    "locality": _unchanged("neighbours", "neighbours"),
+    "distracted_locality": _unchanged("neighbours that open with the new fact", "`distracted_neighbors`"),
+    "subject_locality": _unchanged("other questions about the subject", "`same_subject` questions"),
+    "subject_acc": _mentioned("other questions about the subject", "`same_subject` questions"),
+    "subject_EOS": _not_overfit("other questions about the subject", "`same_subject` questions"),
     "portability": _mentioned("questions that follow from the new fact", "`portability` questions"),
+    "portability_EOS": _not_overfit("questions that follow from the new fact", "`portability` questions"),
+    "translation_acc": _mentioned("the fact in other languages", "`translation` questions"),
     "ori_acc": _mentioned("the prompt (KEBench's Ori-Acc)", "facts"),
     "para_acc": _mentioned("paraphrases (KEBench's Para-Acc)", "facts with paraphrases"),
     "src_acc": _mentioned("other facts about the old answer (KEBench's Src-Acc)", "`source` questions"),

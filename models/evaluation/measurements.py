@@ -17,8 +17,8 @@ class Said(NamedTuple):
 
     metric: Metric
     owner: Owner
-    question: str
-    answer: str
+    tries: Sequence[tuple[str, str]]
+    """Each wording of the question, with its answer."""
     right: Sequence[str]
 
 
@@ -27,7 +27,8 @@ class Measurements:
     values: dict[Metric, dict[Owner, list[float]]] = field(default_factory=lambda: defaultdict(dict))
     said: list[Said] = field(default_factory=list)
     answers: dict[int, str] = field(default_factory=dict)
-    neighbors: dict[int, list[list[int]]] = field(default_factory=dict)
+    openings: dict[Metric, dict[int, list[list[int]]]] = field(default_factory=lambda: defaultdict(dict))
+    """The first tokens of the answers that an edit should leave as they are, for each fact."""
 
     def add(self, metric: Metric, owner: Owner, value: float) -> None:
         self.values[metric].setdefault(owner, []).append(float(value))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cache
+from operator import eq
+from statistics import fmean
 
 from factpatch.models.evaluation.definitions import DEFINITIONS
 from factpatch.models.evaluation.embedding import DEFAULT_MODEL, similarities
@@ -25,8 +27,8 @@ def report(
     warnings = _score_answers(states, judge, encoder, progress, insist=spec.metrics is not None)
     after = _means(observed.after)
     before = _means(observed.before) if observed.before else None
-    if observed.before and (kept := _kept(observed.before, observed.after)):
-        after["locality"] = kept
+    if observed.before:
+        after |= _kept(observed.before, observed.after)
     corpus = "the gates' text" if spec.corpus is None else f"the dataset {spec.corpus}"
     scores = [
         Score(
@@ -79,8 +81,9 @@ def _score_answers(
     is_right = cache(judge.is_right)
     for done, (measured, said) in enumerate(judged):
         progress("judging answers", done, len(judged))
-        measured.add(said.metric, said.owner, is_right(said.question, said.answer, tuple(said.right)))
-    pairs = [(said.answer.strip(), said.right[0]) for _, said in compared]
+        right = any(is_right(question, answer, tuple(said.right)) for question, answer in said.tries)
+        measured.add(said.metric, said.owner, right)
+    pairs = [(answer.strip(), said.right[0]) for _, said in compared for _, answer in said.tries]
     try:
         cosines = similarities(encoder, pairs, progress) if pairs else []
     except Refusal as refusal:
@@ -96,12 +99,10 @@ def _means(measured: Measurements) -> _Means:
     return {name: measured.means(name) for name in DEFINITIONS if measured.values.get(name)}
 
 
-def _kept(before: Measurements, after: Measurements) -> dict[Owner, float]:
+def _kept(before: Measurements, after: Measurements) -> _Means:
     return {
-        place: sum(old == new for old, new in zip(before.neighbors[place], answers, strict=True))
-        / len(answers)
-        for place, answers in after.neighbors.items()
-        if answers
+        name: {place: fmean(map(eq, before.openings[name][place], new)) for place, new in by_fact.items()}
+        for name, by_fact in after.openings.items()
     }
 
 

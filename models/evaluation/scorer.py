@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TypeVar, cast, get_args
+from typing import TypeVar, cast
 
 from factpatch.models.evaluation.forcing import losses, right_choices, token_accuracies
 from factpatch.models.evaluation.judging import mentions
@@ -26,7 +26,7 @@ from factpatch.models.specs.evaluations import (
     Question,
     QuestionKind,
 )
-from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.text import is_passage, normalise
 from factpatch.models.verify.answers import ask
 from factpatch.models.verify.counterfact import Score, preferences
@@ -48,6 +48,14 @@ _OF_QUESTIONS: dict[QuestionKind, Metric] = {
     "unrelated": "loc_factscore",
     "source": "src_acc",
     "target": "tgt_acc",
+    "same_subject": "subject_acc",
+    "translation": "translation_acc",
+}
+_OVERFIT: dict[Metric, QuestionKind] = {"portability_EOS": "portability", "subject_EOS": "same_subject"}
+_TO_KEEP: dict[Metric, Callable[[Case], list[str]]] = {
+    "locality": lambda case: case.neighbors,
+    "distracted_locality": lambda case: case.distracted_neighbors,
+    "subject_locality": lambda case: [each.prompt for each in case.questions if each.kind == "same_subject"],
 }
 
 
@@ -81,8 +89,8 @@ class Scorer:
             self.choices([(place, choice) for place, case in cases.items() for choice in case.choices])
             if self._wants("fluency"):
                 self._ramble(own)
-            if self._wants("locality") and self.spec.method is not None:
-                self._neighbors(cases)
+            if self.spec.method is not None:
+                self._note_openings(cases)
 
     def questions(self, questions: Sequence[Question]) -> None:
         for chunk in self._chunks("asking questions", questions):
@@ -139,17 +147,35 @@ class Scorer:
             for name, overlap in _OVERLAPS.items():
                 self._add(prefix + name, place, overlap(answer.text, fact.target))
             if self._wants(metric := cast(Metric, f"{prefix}similarity")):
-                self.measured.said.append(Said(metric, place, fact.prompt, answer.text, [fact.target]))
+                self.measured.said.append(Said(metric, place, [(fact.prompt, answer.text)], [fact.target]))
 
     def _prefer(self, cases: Mapping[int, Case]) -> None:
+        """The scores that compare the likelihoods of two answers."""
         facts = {i: c.model_copy(update={"neighbors": _peers(c)}) for i, c in cases.items() if c.previous}
-        for score in filter(self._wants, get_args(Score)):
-            having = {
-                i: f for i, f in facts.items() if {"ES": True, "PS": f.paraphrases, "NS": f.neighbors}[score]
-            }
-            if having:
-                for place, share in zip(having, preferences(self.lm, [*having.values()], score), strict=True):
-                    self._add(score, place, share)
+        self._compare("ES", "ES", list(facts.items()))
+        self._compare("PS", "PS", [(i, f) for i, f in facts.items() if f.paraphrases])
+        self._compare("NS", "NS", [(i, f) for i, f in facts.items() if f.neighbors])
+        distracted = {i: f.model_copy(update={"neighbors": f.distracted_neighbors}) for i, f in facts.items()}
+        self._compare("distracted_NS", "NS", [(i, f) for i, f in distracted.items() if f.neighbors])
+        for metric, kind in _OVERFIT.items():
+            rivals = [
+                (i, f) for i, case in cases.items() for f in _against_target(case, kind) if self._fits(f)
+            ]
+            self._compare(metric, "ES", rivals)
+
+    def _compare(self, metric: Metric, score: Score, owned: Sequence[tuple[int, Fact]]) -> None:
+        if owned and self._wants(metric):
+            shares = preferences(self.lm, [fact for _, fact in owned], score)
+            for (place, _), share in zip(owned, shares, strict=True):
+                self.measured.add(metric, place, share)
+
+    def _fits(self, fact: Fact) -> bool:
+        """A question may be of any length, and one that is past the context must not fail the rest."""
+        prompt = prompt_for_text(self.lm, fact.prompt)
+        answers = (
+            self.lm.tokenizer.continuation(prompt, text) for text in (fact.target, fact.previous) if text
+        )
+        return len(prompt.tokens) + max(map(len, answers)) <= self.lm.context
 
     def _ask(self, asked: Sequence[tuple[Metric, Owner, Question]]) -> None:
         lm, asked = self.lm, [each for each in asked if self._wants(each[0])]
@@ -157,21 +183,19 @@ class Scorer:
         for metric, owner, question in asked:
             own = self.spec.facts[owner].system_prompt if isinstance(owner, int) else None
             limit = _SUB_ANSWER_TOKENS if metric == "factscore" else _ANSWER_TOKENS
-            jobs.append(
-                Decoding(
-                    self._room(
-                        prompt_for_text(lm, question.prompt, own or self.spec.system_prompt).tokens, limit
-                    ),
-                    limit,
-                )
-            )
+            for text in (question.prompt, *question.paraphrases):
+                prompt = prompt_for_text(lm, text, own or self.spec.system_prompt)
+                jobs.append(Decoding(self._room(prompt.tokens, limit), limit))
         outputs = generate(lm, jobs, tick=partial(self.progress, "answering questions"))
-        for (metric, owner, question), job, tokens in zip(asked, jobs, outputs, strict=True):
-            answer = lm.tokenizer.text_after(job.prompt, tokens)
+        answers = (
+            lm.tokenizer.text_after(job.prompt, tokens) for job, tokens in zip(jobs, outputs, strict=True)
+        )
+        for metric, owner, question in asked:
+            tries = [(text, next(answers)) for text in (question.prompt, *question.paraphrases)]
             if metric in ("factscore", "loc_factscore"):
-                self.measured.said.append(Said(metric, owner, question.prompt, answer, question.answers))
+                self.measured.said.append(Said(metric, owner, tries, question.answers))
             else:
-                self.measured.add(metric, owner, mentions(answer, question.answers))
+                self.measured.add(metric, owner, any(mentions(said, question.answers) for _, said in tries))
 
     def _ramble(self, own: Sequence[tuple[int, WrittenFact]]) -> None:
         texts = []
@@ -186,11 +210,19 @@ class Scorer:
         for (place, _), text in zip(own, texts, strict=True):
             self.measured.add("fluency", place, fluency(text.take().text))
 
-    def _neighbors(self, cases: Mapping[int, Case]) -> None:
-        answers = iter(neighbor_answers(self.lm, [*cases.values()], self.spec.system_prompt, self.progress))
-        self.measured.neighbors |= {
-            place: [*islice(answers, len(case.neighbors))] for place, case in cases.items()
-        }
+    def _note_openings(self, cases: Mapping[int, Case]) -> None:
+        for metric, prompts_of in _TO_KEEP.items():
+            having = {
+                place: case.model_copy(update={"neighbors": prompts})
+                for place, case in cases.items()
+                if (prompts := prompts_of(case))
+            }
+            if having and self._wants(metric):
+                answers = iter(
+                    neighbor_answers(self.lm, [*having.values()], self.spec.system_prompt, self.progress)
+                )
+                for place, case in having.items():
+                    self.measured.openings[metric][place] = [*islice(answers, len(case.neighbors))]
 
     def _room(self, prompt: list[int], answer: int) -> list[int]:
         """A prompt that leaves no room for its answer loses its start."""
@@ -200,7 +232,7 @@ class Scorer:
 def check_lengths(lm: LanguageModel, spec: EvaluationSpec) -> None:
     for place, case in enumerate(spec.facts):
         fact = written(case, spec)
-        longest = max([case.prompt, *case.paraphrases, *case.neighbors], key=len)
+        longest = max([case.prompt, *case.paraphrases, *case.neighbors, *case.distracted_neighbors], key=len)
         for target in filter(None, (case.target, case.previous)):
             for prompt in {case.prompt, longest}:
                 example = example_of(lm, fact.model_copy(update={"prompt": prompt, "target": target}))
@@ -213,6 +245,13 @@ def _questions(place: int, case: Case, *, freely: bool) -> Iterator[tuple[Metric
         yield "ori_acc", place, case.question()
         for text in case.paraphrases:
             yield "para_acc", place, case.question().model_copy(update={"prompt": text})
+
+
+def _against_target(case: Case, kind: QuestionKind) -> Iterator[Fact]:
+    """Each question as a fact whose rival answer is the case's target, unless that is a right answer."""
+    for each in case.questions:
+        if each.kind == kind and normalise(case.target) not in map(normalise, each.answers):
+            yield Fact(prompt=each.prompt, target=each.answers[0], previous=case.target)
 
 
 def _peers(case: Case) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pydantic import ValidationError
+
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors.base import Editor
 from factpatch.models.evaluation.measurements import Measurements
@@ -75,16 +77,14 @@ def run_trials(
         if spec.method is None:
             examine(revision, observed.after, places, shared, progress)
             return observed
-        batches = [
-            places[start : start + spec.facts_in_an_edit] for start in places[:: spec.facts_in_an_edit]
-        ]
+        batches = spec.batches()
         copies = [batches] if spec.mode == "sequence" else [[batch] for batch in batches]
         owned = [[place for batch in copy for place in batch] for copy in copies]
         for copy, own, part in zip(copies, owned, _share_out(shared, spec, owned), strict=True):
             state, step = revision, progress
             for batch in copy:
                 if len(batches) > 1:
-                    step = within(progress, batch[0], len(places), "trying the method")
+                    step = within(progress, len(observed.edits), len(places), "trying the method")
                 state = _try(state, batch, observed, editor, step)
             examine(state, observed.after, own, part, step if len(copies) > 1 else progress)
         # Last, since an edit that lacks an artifact starts the work again.
@@ -112,7 +112,13 @@ def _try(
     """The scratch copy after one more edit. The editor sees nothing that the facts are scored with."""
     spec = observed.spec
     facts = [spec.facts[i].fact().model_copy(update={"paraphrases": [], "neighbors": []}) for i in batch]
-    asked = EditSpec(facts=facts, method=spec.method, checks=spec.checks, system_prompt=spec.system_prompt)
+    try:
+        asked = EditSpec(
+            facts=facts, method=spec.method, checks=spec.checks, system_prompt=spec.system_prompt
+        )
+    except ValidationError as error:
+        message = "One edit would give a prompt two targets. Try such facts in the mode `single`."
+        raise Refusal("conflicting-facts", message, field="mode") from error
     began = time.perf_counter()
     try:
         report, patch = edit(

@@ -1,5 +1,6 @@
 """An evaluation's request, and its report."""
 
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationInfo, field_validator, model_validator
@@ -15,10 +16,17 @@ Metric = Literal[
     "ES",
     "PS",
     "NS",
+    "distracted_NS",
     "token_accuracy",
     "paraphrase_token_accuracy",
     "locality",
+    "distracted_locality",
+    "subject_locality",
+    "subject_acc",
+    "subject_EOS",
     "portability",
+    "portability_EOS",
+    "translation_acc",
     "ori_acc",
     "para_acc",
     "src_acc",
@@ -39,7 +47,9 @@ Metric = Literal[
     "fluency",
     "perplexity",
 ]
-QuestionKind = Literal["portability", "sub_question", "unrelated", "source", "target"]
+QuestionKind = Literal[
+    "portability", "sub_question", "unrelated", "source", "target", "same_subject", "translation"
+]
 Mode = Literal["single", "batch", "sequence"]
 Unit = Literal["share", "cosine", "bits", "perplexity"]
 _FACTS = TypeAdapter[list[Fact]](Facts)
@@ -48,8 +58,11 @@ _FACTS = TypeAdapter[list[Fact]](Facts)
 class Question(Spec):
     kind: QuestionKind = "unrelated"
     """`portability` follows from the new fact, and a `sub_question` asks for a part of its passage.
-    `source` and `target` ask about the old and the new answer themselves, as in KEBench."""
+    `source` and `target` ask about the old and the new answer themselves, as in KEBench.
+    `same_subject` asks something else about the fact's subject. A `translation` is in another language."""
     prompt: Phrase
+    paraphrases: list[Phrase] = Field(default_factory=list)
+    """Other ways to ask it. It is enough that one wording gets the answer, as in MQuAKE."""
     answers: Annotated[list[Phrase], Field(min_length=1)]
     """The right answer, then other ways to give it."""
 
@@ -74,6 +87,10 @@ class Case(Fact):
     """Other ways to give the target."""
     questions: list[Question] = Field(default_factory=list)
     choices: list[MultipleChoice] = Field(default_factory=list)
+    distracted_neighbors: list[Phrase] = Field(default_factory=list)
+    """Neighbours that open with the new fact, and should keep their answer all the same."""
+    group: Text | None = None
+    """Facts of one group are always tried in one edit, and count as one for `mode` and `batch_size`."""
 
     def fact(self) -> Fact:
         return Fact.model_construct(**{name: getattr(self, name) for name in Fact.model_fields})
@@ -132,6 +149,14 @@ class EvaluationSpec(Spec):
     @property
     def facts_in_an_edit(self) -> int:
         return self.batch_size or (len(self.facts) if self.mode == "batch" else 1)
+
+    def batches(self) -> list[list[int]]:
+        """The places of each edit's facts."""
+        by_group: dict[str | int, list[int]] = {}
+        for place, case in enumerate(self.facts):
+            by_group.setdefault(case.group or place, []).append(place)
+        groups, size = list(by_group.values()), self.facts_in_an_edit
+        return [list(chain(*groups[start : start + size])) for start in range(0, len(groups), size)]
 
 
 class Estimate(Spec):

@@ -138,6 +138,42 @@ def test_each_mode_edits_its_own_copies(editable, fields, calls):
     assert all(score.value == pytest.approx(score.before.value) for score in report.scores)
 
 
+def test_a_groups_facts_are_made_together_and_any_wording_may_answer_its_question(editable):
+    asked = question("Peru", "Oslo", "portability") | {"paraphrases": [SPAIN["prompt"]]}
+    facts = [EDITS[1] | {"group": "g"}, TRUE, EDITS[0] | {"group": "g", "questions": [asked]}]
+    report = editable.evaluate(facts, "memit", options=EASY_OPTIONS, mode="single", metrics=["portability"])
+    score = report.score("portability")
+    assert (report.trial.edits, score.before.value, score.value, score.n) == (2, 0, 1, 1)
+    with pytest.raises(Refusal, match="two targets"):
+        editable.evaluate([facts[0], facts[0] | {"target": "Lima"}], "memit", mode="single")
+
+
+def test_distracted_neighbours_and_the_subjects_other_facts_have_scores_of_their_own(editable):
+    # The second fact of the batch stands for the damage: whatever asks about Spain changes.
+    tests = {
+        "neighbors": ["The capital of Germany is"],
+        "previous": "Berlin",
+        "distracted_neighbors": [SPAIN["prompt"]],
+        "questions": [question("Spain", "Madrid", "same_subject"), question("Italy", "Rome", "translation")],
+    }
+    names = ["locality", "distracted_locality", "subject_locality", "subject_acc", "translation_acc"]
+    report = editable.evaluate([FRANCE | tests, SPAIN], "memit", options=EASY_OPTIONS, metrics=names)
+    assert values(report) == dict(zip(names, [1, 0, 0, 0, 1], strict=True))
+    assert report.score("subject_acc").before.value == 1
+
+    long = {"kind": "portability", "prompt": " of" * 300, "answers": ["Lima"]}
+    tests["distracted_neighbors"] = ["The capital of Italy is"]
+    tests["questions"] += [
+        question("Italy", "Lima", "portability"),
+        question("Italy", "Rome", "portability"),
+        long,
+    ]
+    names = ["NS", "distracted_NS", "subject_EOS", "portability_EOS"]
+    assert values(editable.evaluate([FRANCE | tests], metrics=names)) == dict(
+        zip(names, [1, 0, 1, 0], strict=True)
+    )
+
+
 def test_an_editor_of_the_users_own_is_scored_and_a_rejected_edit_counts_as_not_made(editable):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_editor.py"))
     editor = Editor("nudge", example["nudge"], options=example["NudgeOptions"])
