@@ -5,8 +5,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import get_origin
 
 from factpatch.app.intake.limits import unreadable
+from factpatch.models.specs.evaluations import Case
 
 # Each field's names, in tiers. A column of an earlier tier wins: beside `new_answer`, `answer` is not read.
 _NAMES = {
@@ -34,7 +36,7 @@ _NAMES = {
     "ref": ["ref", "id case_id known_id", "reference key ticket"],
     "choices": ["choices options"],
 }
-LISTS = {"paraphrases", "neighbors", "aliases", "choices"}
+LISTS = {name for name, field in Case.model_fields.items() if get_origin(field.annotation) is list}
 _MOST_COLUMNS = 50
 Columns = dict[str, list[str]]
 
@@ -72,10 +74,8 @@ def check_choice(chosen: Mapping[str, str]) -> None:
         )
 
 
-def header_strength(cells: Iterable[object], chosen: Mapping[str, str]) -> int:
-    """How many fields a row names, or 0 if the prompt is not among them."""
-    fields = {found[0] for cell in cells if isinstance(cell, str) and (found := _field(cell, chosen))}
-    return len(fields) if "prompt" in fields else 0
+def fields_named(names: Iterable[str], chosen: Mapping[str, str]) -> set[str]:
+    return {found[0] for name in names if (found := _field(name, chosen))}
 
 
 def match(names: Iterable[str], chosen: Mapping[str, str]) -> Columns:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 
 from factpatch.app.intake.limits import check_rows
-from factpatch.app.intake.records import Fault, Row, Table, find_header, table_of
+from factpatch.app.intake.records import Row, Table, find_header, table_of
+from factpatch.app.intake.values import Fault
 
 _SEPARATORS = ",;\t|"
 _START = 2**18

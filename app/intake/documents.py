@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
-from itertools import zip_longest
+from dataclasses import replace
 from typing import Any
 
-from factpatch.app.intake.columns import header_strength
-from factpatch.app.intake.layouts import benchmark
+from factpatch.app.intake.benchmarks import benchmark
 from factpatch.app.intake.limits import check_rows, unreadable
-from factpatch.app.intake.records import Fault, Record, Table, table_of
+from factpatch.app.intake.records import Record, Table, header_strength, table_of
+from factpatch.app.intake.values import Fault
 
 _FILLED = re.compile(r"\S")
 _FILLED_LINE = re.compile(r"^.+$", re.MULTILINE)
@@ -42,19 +42,21 @@ def read(text: str, chosen: Mapping[str, str]) -> Table:
         values = _values(text)
     except RecursionError:
         raise unreadable("The JSON is nested too deeply to be a list of facts.") from None
+    beside: list[str] = []
     if len(values) == 1:
-        values = list(enumerate(_items(values[0][1], chosen), 1))
+        items, beside = _items(values[0][1], chosen)
+        values = list(enumerate(items, 1))
     check_rows(len(values))
     values = [(number, value) for number, value in values if value not in (None, {}, [])]
     if values and all(isinstance(value, list) for _, value in values):
         rows = [(n, {i: cell for i, cell in enumerate(row) if cell is not None}) for n, row in values]
-        return table_of(rows, chosen)
+        return replace(table_of(rows, chosen), ignored=beside)
     records: list[Record] = [
         (number, value if isinstance(value, dict | Fault) else Fault("is not a JSON object"))
         for number, value in values
     ]
     names = dict.fromkeys(name for _, record in records if isinstance(record, dict) for name in record)
-    return Table(list(names), records)
+    return Table(list(names), records, ignored=beside)
 
 
 def _values(text: str) -> list[tuple[int, Any]]:
@@ -89,30 +91,43 @@ def _lines(text: str, error: json.JSONDecodeError) -> list[tuple[int, Any]]:
     return values
 
 
-def _items(value: Any, chosen: Mapping[str, str]) -> list[Any]:
-    """The records of one document: a list, a list under a key, records by id, columns, or one record."""
+def _items(value: Any, chosen: Mapping[str, str]) -> tuple[list[Any], list[str]]:
+    """The records of one document, and the names of what stands beside them.
+
+    It is a list, a list under a key, records by id, columns, or one record.
+    """
     if not isinstance(value, dict):
-        return value if isinstance(value, list) else [value]
-    if header_strength(value, chosen) and not any(map(_holds_objects, value.values())):
-        columns = {name: list(c.values()) if isinstance(c, dict) else c for name, c in value.items()}
-        if not all(isinstance(column, list) for column in columns.values()):
-            return [value]
-        if len({len(column) for column in columns.values()}) > 1:
-            sizes = ", ".join(f"{name!r} has {len(column)}" for name, column in columns.items())
-            raise unreadable(f"The lists differ in length: {sizes[:300]}. Give each a value for every fact.")
-        return [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values())]
-    if benchmark(value) or any(
-        isinstance(value[name], str) and header_strength([name], chosen) for name in value
-    ):
-        return [value]
+        return value if isinstance(value, list) else [value], []
+    named = header_strength(value, chosen) and not any(map(_holds_objects, value.values()))
+    if all(_is_numbered(inner) or (named and isinstance(inner, list | dict)) for inner in value.values()):
+        return _from_columns(value), []
+    has_prompt = any(isinstance(value[name], str) and header_strength([name], chosen) for name in value)
+    if named or has_prompt or benchmark(value, [value]):
+        return [value], []
     lists = [name for name, inner in value.items() if _holds_objects(inner)]
     if len(lists) > 1:
         raise unreadable(f"Both {lists[0]!r} and {lists[1]!r} hold records. Save one list to a file.")
     if lists:
-        return list(value[lists[0]])
+        return value[lists[0]], [name for name in value if name != lists[0]]
     if all(isinstance(inner, dict) for inner in value.values()):
-        return [{"key": name} | inner for name, inner in value.items()]
-    return [value]
+        return [{"key": name} | inner for name, inner in value.items()], []
+    return [value], []
+
+
+def _from_columns(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """A column is a list, or maps each row's label to its value as pandas saves it."""
+    if len({len(column) for column in columns.values()}) > 1:
+        sizes = ", ".join(f"{name!r} has {len(column)}" for name, column in columns.items())
+        raise unreadable(f"The lists differ in length: {sizes[:300]}. Give each a value for every fact.")
+    rows: dict[str, dict[str, Any]] = {}
+    for name, column in columns.items():
+        for label, cell in column.items() if isinstance(column, dict) else enumerate(column):
+            rows.setdefault(str(label), {})[name] = cell
+    return list(rows.values())
+
+
+def _is_numbered(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(map(str.isdigit, value))
 
 
 def _holds_objects(value: Any) -> bool:

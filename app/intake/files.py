@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -11,12 +11,13 @@ from pydantic import ValidationError
 
 from factpatch.app.errors import Invalid
 from factpatch.app.intake import delimited, documents
-from factpatch.app.intake.columns import check_choice
-from factpatch.app.intake.layouts import Item, Layout, recognise
+from factpatch.app.intake.benchmarks import benchmark
+from factpatch.app.intake.columns import check_choice, match, no_prompt
+from factpatch.app.intake.layouts import Item, Layout
 from factpatch.app.intake.limits import check_size, unreadable
-from factpatch.app.intake.records import Fault, Table
+from factpatch.app.intake.records import Table
 from factpatch.app.intake.text import decode
-from factpatch.app.intake.values import Values
+from factpatch.app.intake.values import Fault, Usage, Value
 from factpatch.app.schemas.datasets import (
     BAD_ROWS_SHOWN,
     BadRow,
@@ -26,6 +27,7 @@ from factpatch.app.schemas.datasets import (
     describe_rows,
 )
 from factpatch.models.specs.evaluations import Case
+from factpatch.models.specs.facts import Query
 
 _TABLES = {".csv", ".tsv", ".tab"}
 _DOCUMENTS = {".json", ".jsonl", ".ndjson"}
@@ -38,6 +40,7 @@ _OTHER_FORMATS = {
 # As a chat assistant gives a file. The first line's end stays, so that rows keep their numbers.
 _FENCED = re.compile(r"```\w*(\n.*)```", re.DOTALL)
 _LONGEST_MESSAGE = 500
+_RECORDS_TO_RECOGNISE = 100
 
 
 @dataclass(frozen=True)
@@ -83,25 +86,24 @@ def read_file(content: bytes, name: str, options: FileOptions | None = None) -> 
 def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any) -> Contents:
     if not table.records:
         raise unreadable("The file has no rows to read.")
-    layout = recognise(table.names, chosen)
-    good, bad = _read_rows(table, layout)
-    for row, message in _conflicts(good).items():
+    layout, usage = _recognise(table, chosen), Usage()
+    good, bad = _read_rows(table, layout, usage)
+    for row, message in ({} if layout.alternatives else _conflicts(good)).items():
         del good[row]
         bad[row] = message
     bad_rows = [BadRow(row=table.records[at][0], message=_printable(bad[at])) for at in sorted(bad)]
     if not good:
         raise Invalid("bad-rows", f"No row can be used. {describe_rows(bad_rows, len(bad))}", field="file")
-    used = {name for names in (layout.columns or {}).values() for name in names}
-    ignored = [_printable(name) for name in table.names if name not in used] if layout.columns else []
-    if layout.kind == "prompts":
-        table.warnings.append("No column is named as the target, so the file serves audits but not edits.")
+    records = [dict.fromkeys(table.names), *(table.records[at][1] for at in good)]
+    ignored = dict.fromkeys(name for record in records for name in usage.ignored(record))
+    left_out = [f"{reason}: {count:,}." for reason, count in usage.left_out.items()]
     reading = Reading(
         **source,
         layout=layout.name,
         sheet=table.sheet,
         columns={field: list(map(_printable, names)) for field, names in (layout.columns or {}).items()},
-        ignored=ignored[:100],
-        warnings=table.warnings,
+        ignored=[_printable(name) for name in [*ignored, *table.ignored][:100]],
+        warnings=[*table.warnings, *filter(None, [layout.warning]), *left_out],
         bad_row_count=len(bad_rows),
         bad_rows=bad_rows[:BAD_ROWS_SHOWN],
         usable=skip or not bad_rows,
@@ -109,18 +111,39 @@ def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any
     return Contents(layout.kind, [item for _, items in good.values() for item in items], bad_rows, reading)
 
 
+def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
+    first = [record for _, record in table.records[:_RECORDS_TO_RECOGNISE]]
+    known = None if chosen else benchmark(table.names, first)
+    if known and known.columns is None:
+        return known
+    columns = match(table.names, chosen)
+    if "prompt" not in columns:
+        raise no_prompt(table.names)
+    if "target" not in columns:
+        return Layout(
+            "table",
+            kind="prompts",
+            columns={field: columns[field] for field in Query.model_fields if field in columns},
+            warning="No column is named as the target, so the file serves audits but not edits.",
+        )
+    if "choices" in columns:
+        used = {field: columns[field] for field in ("prompt", "choices", "target")}
+        return Layout("table", kind="choices", columns=used)
+    return replace(known or Layout("table"), columns=columns)
+
+
 _Good = dict[int, tuple[int, Sequence[Item]]]
 """A row's number and items, by its place among the records."""
 
 
-def _read_rows(table: Table, layout: Layout) -> tuple[_Good, dict[int, str]]:
+def _read_rows(table: Table, layout: Layout, usage: Usage) -> tuple[_Good, dict[int, str]]:
     good: _Good = {}
     bad: dict[int, str] = {}
     for at, (number, record) in enumerate(table.records):
         try:
             if isinstance(record, Fault):
                 raise ValueError(record.cause)
-            good[at] = number, layout.read(Values(record))
+            good[at] = number, layout.read(Value(record, usage), at)
         except ValidationError as error:
             bad[at] = "; ".join(map(_cause, error.errors()))
         except ValueError as error:
@@ -138,9 +161,10 @@ def _cause(error: Mapping[str, Any]) -> str:
 def _conflicts(good: _Good) -> dict[int, str]:
     """Every row of a prompt that has several targets, since nothing says which of them is right."""
     by_prompt: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
-    for at, (number, [item, *_]) in good.items():
-        if isinstance(item, Case):
-            by_prompt[item.identity].append((at, number, item.target))
+    for at, (number, items) in good.items():
+        for item in items:
+            if isinstance(item, Case):
+                by_prompt[item.identity].append((at, number, item.target))
     found = {}
     for rows in by_prompt.values():
         if other := next((row for row in rows if row[2] != rows[0][2]), None):

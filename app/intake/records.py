@@ -3,18 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from factpatch.app.intake.columns import header_strength, no_prompt
+from factpatch.app.intake.benchmarks import benchmark
+from factpatch.app.intake.columns import fields_named, no_prompt
+from factpatch.app.intake.values import Fault
 
 HEADER_WITHIN = 50
 """How many filled rows may come before the header."""
-
-
-class Fault(NamedTuple):
-    """In place of a row or a cell that cannot be read. A cell's matters only if its column is used."""
-
-    cause: str
 
 
 Cells = dict[int, Any]
@@ -29,6 +25,17 @@ class Table:
     records: list[Record]
     sheet: str | None = None
     warnings: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    """What stands beside the records in a JSON document."""
+
+
+def header_strength(cells: Iterable[object], chosen: Mapping[str, str]) -> int:
+    """How many fields a row names, or 0 if they are no benchmark's and the prompt is not among them."""
+    names = [cell for cell in cells if isinstance(cell, str)]
+    if not chosen and benchmark(names):
+        return len(names)
+    fields = fields_named(names, chosen)
+    return len(fields) if "prompt" in fields else 0
 
 
 def find_header(rows: Iterable[Row], chosen: Mapping[str, str]) -> tuple[int, int]:
@@ -59,7 +66,7 @@ def table_of(rows: Sequence[Row], chosen: Mapping[str, str], *, separator: str |
             return cells
         if separator and max(cells) > width:
             return Fault(f"has more cells than the header; put quotes round a text with {separator!r} in it")
-        return {names[column]: cell for column, cell in cells.items() if column in names}
+        return {names.get(column, f"column {column + 1}"): cell for column, cell in cells.items()}
 
     # A header comes again where files were joined.
     records = [(number, record(cells)) for number, cells in rows[at + 1 :] if cells != header]

@@ -14,7 +14,8 @@ from openpyxl import load_workbook
 
 from factpatch.app.errors import Problem
 from factpatch.app.intake.limits import MOST_UNPACKED_BYTES, check_rows, too_large, unreadable
-from factpatch.app.intake.records import Fault, Row, Table, find_header, table_of
+from factpatch.app.intake.records import Row, Table, find_header, table_of
+from factpatch.app.intake.values import Fault
 
 _MOST_PACKING = 100
 _TOP_ROWS = 1000
