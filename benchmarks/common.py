@@ -2,20 +2,18 @@
 
 import argparse
 import json
-import platform
-from collections.abc import Mapping, Sequence
+import shlex
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from benchmarks.tables import RESULTS, Row, table
 from factpatch.models.lm import loading
 from factpatch.models.lm.devices import configure, cpu_has_bfloat16
 from factpatch.models.local import LocalSupplies
 from factpatch.models.versions import versions
-
-RESULTS = Path(__file__).parent / "results"
-Row = Mapping[str, Any]
 
 
 def parser(
@@ -45,18 +43,25 @@ def percent(values: Sequence[float]) -> float | None:
     return round(100 * sum(values) / len(values), 1) if values else None
 
 
+def _command() -> str:
+    """What follows `python -m benchmarks.`, without the flags that name local folders."""
+    folders = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--data", "--cache"):
+        folders.add_argument(flag)
+    return shlex.join([Path(sys.argv[0]).stem, *folders.parse_known_args()[1]])
+
+
+def _machine() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    threads, name = torch.get_num_threads(), torch.cpu.get_capabilities()["cpu_name"]
+    return f"{threads} thread{'s' * (threads > 1)} of {name}" + " with native bfloat16" * cpu_has_bfloat16()
+
+
 def report(name: str, args: argparse.Namespace, rows: Sequence[Row]) -> None:
-    """Print a Markdown table, and append the rows to `results/NAME.jsonl` with how they were made."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    cells = [["" if row.get(column) is None else str(row[column]) for column in columns] for row in rows]
-    for line in (columns, ["---"] * len(columns), *cells):
-        print("| " + " | ".join(line) + " |", flush=True)
-    machine = {
-        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine(),
-        "threads": torch.get_num_threads(),
-        "native_bfloat16": cpu_has_bfloat16(),
-    }
+    """Print a table, and append the run to `results/NAME.jsonl`, from which `tables.py` can keep it."""
+    print(table(rows), flush=True)
+    run = {"command": _command(), "machine": _machine(), "arguments": vars(args), "versions": versions()}
     RESULTS.mkdir(exist_ok=True)
     with (RESULTS / f"{name}.jsonl").open("a", encoding="utf-8") as file:
-        run = {"arguments": vars(args), "machine": machine, "versions": versions(), "rows": rows}
-        print(json.dumps(run, default=str), file=file)
+        print(json.dumps(run | {"rows": rows}, default=str), file=file)

@@ -119,7 +119,7 @@ def main() -> None:
     arguments.add_argument("--windows", type=int, default=32, help="of 512 tokens, from across the text")
     args = arguments.parse_args()
     facts = records.counterfact(args.data)[args.start :][: args.records]
-    report("lifelong", args, [EXPERIMENTS[args.what](open_model(args), facts, args)])
+    report(f"lifelong-{args.what}", args, [EXPERIMENTS[args.what](open_model(args), facts, args)])
 
 
 if __name__ == "__main__":

@@ -107,8 +107,11 @@ def main() -> None:
         runs = {f"{args.method}, {label}": args.options | {"hypernetwork": id} for label, id in ids.items()}
     lm = supplies.revision().load()
     names = ("ES", "PS", "NS") if args.dataset == "counterfact" else ("ES", "PS")
-    rows: list[Row] = [{"editor": "none"} | {name: percent(preferences(lm, facts, name)) for name in names}]
-    rows += [{"editor": label, **measure(supplies, facts, args, options)} for label, options in runs.items()]
+    before = {f"{name} before": percent(preferences(lm, facts, name)) for name in names}
+    rows = [
+        {"editor": label, "batch": args.batch, **measure(supplies, facts, args, options), **before}
+        for label, options in runs.items()
+    ]
     report("quality", args, rows)
 
 
