@@ -1,11 +1,13 @@
-"""What the OpenAPI document must say of the middleware, which FastAPI does not see."""
+"""What the OpenAPI document must say that FastAPI does not see: the middleware, and each method's options."""
 
 from typing import Any
 
 from fastapi import FastAPI
 
 from factpatch.app.api import access, problems
+from factpatch.models.specs.options import OPTIONS
 
+_SCHEMAS = "#/components/schemas/"
 _UNCHANGED = {"description": "The reply still has the `ETag` that was sent as `If-None-Match`"}
 
 
@@ -14,9 +16,14 @@ def install(app: FastAPI) -> None:
 
     def amended() -> dict[str, Any]:
         document = generate()
+        schemas = document["components"]["schemas"]
+        by_method = {method: _SCHEMAS + options.__name__ for method, options in OPTIONS.items()}
+        schemas["EditRequest"]["properties"]["options"]["x-by-method"] = by_method
         for path, operations in document["paths"].items():
             for method, operation in operations.items():
                 _amend(path, method, operation)
+                if form := operation.get("requestBody", {}).get("content", {}).get("multipart/form-data"):
+                    _leave_blank(schemas[form["schema"]["$ref"].removeprefix(_SCHEMAS)])
         return document
 
     app.openapi = amended  # type: ignore[method-assign]
@@ -33,3 +40,10 @@ def _amend(path: str, method: str, operation: dict[str, Any]) -> None:
     for status in ("4XX", "5XX"):
         replies[status]["content"] = {errors: replies[status]["content"][errors]}
     operation["responses"] = dict(sorted(replies.items()))
+
+
+def _leave_blank(form: dict[str, Any]) -> None:
+    """Without an example, the viewer at /docs sends the word "string" for each optional field."""
+    for name, field in form["properties"].items():
+        if name not in form["required"] and "default" not in field:
+            field["examples"] = [[] if field.get("type") == "array" else ""]

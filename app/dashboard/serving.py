@@ -1,4 +1,4 @@
-"""Serves the pages under a policy that lets them load only their own files, and build no markup from text."""
+"""Serves the pages, which may load only their own files. The dashboard may build no markup from text."""
 
 from pathlib import Path
 
@@ -8,11 +8,13 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
 FILES = Path(__file__).with_name("static")
-POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'; trusted-types 'none'"
+_OWN_FILES = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
+POLICY = f"{_OWN_FILES}; img-src 'self'; require-trusted-types-for 'script'; trusted-types 'none'"
+# Swagger UI turns Markdown into markup, which it sanitises, and its style sheet holds its icons.
+_REFERENCE_POLICY = f"{_OWN_FILES}; img-src 'self' data:"
 # With no-cache, a browser never mixes the modules of two versions.
 _HEADERS = {
     "Content-Security-Policy": POLICY,
@@ -32,7 +34,8 @@ async def show_dashboard() -> FileResponse:
 
 @router.get("/docs")
 async def show_reference() -> FileResponse:
-    return FileResponse(FILES / "reference.html", headers=_HEADERS)
+    headers = _HEADERS | {"Content-Security-Policy": _REFERENCE_POLICY}
+    return FileResponse(FILES / "reference.html", headers=headers)
 
 
 class _Files(StaticFiles):

@@ -111,7 +111,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen_in_the_narrow_menu(vis
 
 
 def test_the_policy_stops_markup_and_inline_style(visitor, site):
-    page, paths = visitor.page, ["/", "/docs", "/dashboard", "/dashboard/index.html"]
+    page, paths = visitor.page, ["/", "/dashboard", "/dashboard/index.html"]
     [policy] = {site.api.get(path).headers["content-security-policy"] for path in paths}
     assert ("default-src 'none'" in policy, "unsafe" in policy) == (True, False)
     visitor.open("models")
@@ -123,32 +123,17 @@ def test_the_policy_stops_markup_and_inline_style(visitor, site):
     visitor.faults.clear()
 
 
-def test_the_reference_shows_every_route_and_sends_requests(visitor, site):
+def test_the_reference_shows_every_route_and_sends_requests_with_no_other_host(visitor, site):
     page, document = visitor.page, site.api.get("/openapi.json").json()
-    visitor.open("", "/docs")
-    routes = visitor.main.locator(".operations a")
-    expect(routes).to_have_count(sum(map(len, document["paths"].values())))
-    addresses = routes.evaluate_all("links => links.map(link => link.hash)")
-    addresses += [f"#/types/{name}" for name in document["components"]["schemas"]]
-    draw_each = """addresses => addresses.filter(address => {
-        document.querySelector('main').hidden = true;  // which spares the layout
-        history.replaceState(null, '', address);
-        dispatchEvent(new Event('hashchange'));
-        return !document.querySelector('main .card');
-    })"""
-    assert page.evaluate(draw_each, addresses) == []
-    page.reload()
-
-    visitor.open("datasets/upload_dataset", "/docs")
-    visitor.upload("file", "prompt,target\nThe Louvre is in,Rome\n")
-    visitor.press("Send")
-    visitor.sees("201 Created")
-    [dataset] = site.api.items("/datasets")
-    visitor.open("datasets/list_dataset_rows", "/docs")
-    visitor.fill(id=dataset["id"], limit="1")
-    visitor.press("Send")
-    visitor.sees('"prompt": "The Louvre is in"')
-    visitor.open("edits/create_edit", "/docs")
-    visitor.expects_failed_requests = True
-    visitor.press("Send")
-    visitor.sees('"code": "unknown-model"')
+    policy = site.api.get("/docs").headers["content-security-policy"]
+    assert ("default-src 'none'" in policy, "unsafe" in policy) == (True, False)
+    assert "Apache License" in site.api.get("/dashboard/swagger-ui/LICENSE").text
+    page.goto(f"{visitor.url}/docs")
+    expect(page.locator(".opblock")).to_have_count(sum(map(len, document["paths"].values())))
+    upload = page.locator("#operations-datasets-upload_dataset")
+    upload.get_by_text("/datasets").first.click()
+    file = {"name": "facts.csv", "mimeType": "text/csv", "buffer": b"prompt,target\nThe Louvre is in,Rome\n"}
+    upload.locator("[type=file]").set_input_files(file)
+    visitor.press("Execute")
+    expect(upload.locator(".live-responses-table")).to_contain_text('"kind": "facts"')
+    assert [dataset["size"] for dataset in site.api.items("/datasets")] == [1]

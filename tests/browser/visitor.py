@@ -25,14 +25,14 @@ class Visitor:
         if line.type in ("error", "warning") and not expected:
             self.faults.append(line.text)
 
-    def open(self, view, path="/"):
-        self.go(view, path)
+    def open(self, view):
+        self.go(view)
         self.settle()
 
-    def go(self, view, path="/"):
+    def go(self, view):
         """Returns once the earlier view has gone."""
-        if self.page.url.partition("#")[0] != self.url + path:
-            self.page.goto(f"{self.url}{path}#/{view}")
+        if self.page.url.partition("#")[0] != f"{self.url}/":
+            self.page.goto(f"{self.url}/#/{view}")
             return
         move = """hash => new Promise(moved => {
             addEventListener('hashchange', () => moved(), {once: true});

@@ -1,4 +1,4 @@
-// What the dashboard and the API reference have around their content.
+// What stands around every view.
 
 import { h } from "./dom.js";
 import { radios } from "./forms.js";
