@@ -9,14 +9,22 @@ class Progress(Protocol):
     def __call__(self, stage: str, done: int, total: int, **metrics: float) -> None: ...
 
 
+class NestedStage(str):
+    """A stage's name, with the progress of its present step. A callback may take it for plain text."""
+
+    substep: tuple[str, int, int]
+
+
 def silent(stage: str, done: int, total: int, **metrics: float) -> None:
     """The progress of work that nobody watches."""
 
 
 def within(progress: Progress, step: int, steps: int, name: str | None = None) -> Progress:
-    """The progress of one step of a larger work, whose counts it reports in place of its own."""
+    """The progress of one step of a larger work, whose counts it reports before its own."""
 
     def report(stage: str, done: int, total: int, **metrics: float) -> None:
-        progress(name or stage, step, steps)
+        outer = NestedStage(name or stage)
+        outer.substep = stage, done, total
+        progress(outer, step, steps)
 
     return report

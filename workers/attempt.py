@@ -17,6 +17,7 @@ from factpatch.app.store import claims, jobs
 from factpatch.app.store.claims import Claim
 from factpatch.app.store.tables import JobRow, now
 from factpatch.workers.loaded import DOWNLOADING
+from factpatch.workers.pace import Pace
 from factpatch.workers.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Attempt:
     def __init__(self, worker: Worker, claim: Claim) -> None:
         self.worker = worker
         self.claim = claim
+        self._pace = Pace()
         self._unsent: dict[tuple[str, ...], Step] = {}
         self._unsent_lock = threading.Lock()
         self._renewed = time.monotonic()
@@ -46,7 +48,7 @@ class Attempt:
     def progress(self, stage: str, done: int, total: int, **metrics: float) -> None:
         """Cheap enough for every step: the watching thread stores the latest of each kind."""
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        step, kind = Step(stage=stage, done=done, total=total, metrics=finite), (stage, *finite)
+        step, kind = self._pace.step(stage, done, total, finite, time.monotonic()), (stage, *finite)
         with self._unsent_lock:
             self._unsent.pop(kind, None)
             self._unsent[kind] = step

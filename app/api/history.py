@@ -1,15 +1,16 @@
-from functools import partial
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from factpatch.app.api.params import Db, Paging, PathName, PathRef
 from factpatch.app.api.slow import Slow
 from factpatch.app.schemas.common import Page, Version, split_ref
 from factpatch.app.schemas.jobs import Job
 from factpatch.app.schemas.models import Diff, FactStatus, LedgerEntry, Revision, Rollback, RollbackResult
-from factpatch.app.store import diffs, ledger, lineage, models, revisions
+from factpatch.app.store import diffs, fates, ledger, lineage, models, revisions
 from factpatch.app.store.paging import page
 from factpatch.app.store.tables import FactRow, ModelRow, RevisionRow
 from factpatch.models.specs.base import Text
@@ -21,8 +22,11 @@ router = APIRouter(prefix="/models/{name}", tags=["history"])
 def list_revisions(name: PathName, store: Db, window: Paging) -> Page[Revision]:
     """Newest first."""
     with store.read() as session:
-        show = partial(_show, models.get(session, name))
-        return page(session, select(RevisionRow).filter_by(model=name), RevisionRow.number, window, show)
+        model = models.get(session, name)
+        found = page(
+            session, select(RevisionRow).filter_by(model=name), RevisionRow.number, window, lambda r: r
+        )
+        return Page(items=_show(session, model, found.items), next_cursor=found.next_cursor)
 
 
 @router.get("/revisions/{version}")
@@ -32,7 +36,7 @@ def get_revision(name: PathName, version: Version, store: Db) -> Revision:
         model = models.get(session, name)
         if model.head is None:
             models.ready(session, name)
-        return _show(model, lineage.row(session, name, models.revision_number(model, version)))
+        return _show(session, model, [lineage.row(session, name, models.revision_number(model, version))])[0]
 
 
 @router.get("/facts")
@@ -79,6 +83,11 @@ async def roll_back(name: PathName, body: Rollback, slow: Slow) -> Job[RollbackR
     )
 
 
-def _show(model: ModelRow, revision: RevisionRow) -> Revision:
-    tags = sorted(name for name, tag in model.tags.items() if tag.revision == revision.number)
-    return Revision.model_validate(vars(revision) | {"tags": tags})
+def _show(session: Session, model: ModelRow, rows: Sequence[RevisionRow]) -> list[Revision]:
+    undone = fates.of_edits(session, [row.job for row in rows])
+
+    def one(revision: RevisionRow) -> Revision:
+        tags = sorted(name for name, tag in model.tags.items() if tag.revision == revision.number)
+        return Revision.model_validate(vars(revision) | {"tags": tags, "fate": undone.get(revision.job)})
+
+    return [one(row) for row in rows]

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, defer
 
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job, JobKind, Step
-from factpatch.app.store import claims, jobs, workers
+from factpatch.app.store import claims, fates, jobs, workers
 from factpatch.app.store.db import Store
 from factpatch.app.store.paging import Window, page
 from factpatch.app.store.tables import JobRow, Json, ResultFactRow
@@ -56,12 +56,13 @@ class _Queue:
 
 
 def show(shape: type[Shape], session: Session, job: JobRow, **more: object) -> Shape:
-    return _Queue(session, [job]).show(shape, job, job.result, **more)
+    fate = fates.of_jobs(session, [(job, job.result)]).get(job.id)
+    return _Queue(session, [job]).show(shape, job, job.result, fate=fate, **more)
 
 
 def sketch(shape: type[Shape], session: Session, job: JobRow) -> Shape:
     """Without its place in the queue, for a job that will be read again before it is shown."""
-    return _Queue(session, []).show(shape, job, job.result)
+    return _Queue(session, []).show(shape, job, job.result, fate=None)
 
 
 def read(shape: type[Shape], store: Store, id: str, kind: JobKind | None = None) -> Shape:
@@ -75,7 +76,9 @@ def read_page(shape: type[Shape], store: Store, query: Select[JobRow], window: W
     with store.read() as session:
         found = page(session, abridged, JobRow.seq, window, lambda *row: row)
         queue = _Queue(session, [job for job, _ in found.items])
-        return Page(items=[queue.show(shape, *row) for row in found.items], next_cursor=found.next_cursor)
+        later = fates.of_jobs(session, found.items)
+        items = [queue.show(shape, job, result, fate=later.get(job.id)) for job, result in found.items]
+        return Page(items=items, next_cursor=found.next_cursor)
 
 
 def read_facts(
@@ -90,8 +93,12 @@ def _waiting(needed: JobRow) -> str:
     sentence = f"Waiting for job {needed.id} ({needed.label})"
     if needed.seconds_left is None:
         return f"{sentence}."
-    minutes = max(1, math.ceil(needed.seconds_left / 60))
-    return f"{sentence}, which will take about {minutes} minute{'s' * (minutes > 1)}."
+    return f"{sentence}, which will take about {_minutes(needed.seconds_left)}."
+
+
+def _minutes(seconds: float) -> str:
+    minutes = max(1, math.ceil(seconds / 60))
+    return f"{minutes} minute{'s' * (minutes > 1)}"
 
 
 def _queued(session: Session, job: JobRow, place: int) -> str:
@@ -115,6 +122,17 @@ def _status(job: JobRow, result: Json | None) -> str:
         return "Cancelling: the worker stops at its next step."
     if job.progress is None:
         return f"Now {job.label}."
-    step = Step.model_validate(job.progress)
-    stage = "" if step.stage == job.label else f"{step.stage}, "
-    return f"Now {job.label} ({stage}{step.done} of {step.total})."
+    return _underway(job.label, Step.model_validate(job.progress))
+
+
+def _underway(label: str, step: Step) -> str:
+    counts = ("" if step.stage == label else f"{step.stage}, ") + f"{step.done} of {step.total}"
+    if inner := step.substep:
+        counts += (
+            f"; {'this step' if inner.stage == step.stage else inner.stage}, {inner.done} of {inner.total}"
+        )
+    sentence = f"Now {label} ({counts})."
+    if (left := step.seconds_left) is None:
+        return sentence
+    time = _minutes(left) if left > 55 else f"{max(5, 5 * math.ceil(left / 5))} seconds"
+    return f"{sentence} About {time} left in this stage."

@@ -1,5 +1,6 @@
 """Progress bars for a job, and for the jobs that it waits for."""
 
+import time
 from typing import Any, TypeVar
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -10,26 +11,32 @@ from factpatch.app.client import Client
 from factpatch.app.schemas.jobs import Job
 
 Result = TypeVar("Result")
+_SECONDS_BETWEEN_LINES = 30
 
 
 def follow(client: Client, job: Job[Result]) -> Result:
-    """Returns the job's result. Without a terminal, each new stage is a line."""
+    """Returns the job's result. Without a terminal, each new stage is a line, and a long one several."""
     sentence = TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, overflow="fold"))
     columns = BarColumn(bar_width=20), TaskProgressColumn(), TimeElapsedColumn(), sentence
-    shown = set[tuple[str, str | None]]()
+    shown_at: dict[tuple[str, str | None], float] = {}
 
     def watch(current: Job[Any]) -> None:
         chain = [current]
         while needed := chain[-1].waiting_for:
             chain.append(client.job(needed))
         step = chain[-1].progress
-        done, total = (step.done, step.total) if step and step.total else (0, None)
+        done, total = (step.share or step.done / step.total, 1) if step and step.total else (0, None)
         bars.update(bar, description=plain(chain[-1].message).plain, completed=done, total=total)
         for each in chain:
             stage = each.id, each.progress.stage if each.progress else None
             lasting = each.waiting_for and each.seconds_left is not None
-            if stage not in shown and (lasting or not err.is_terminal):
-                shown.add(stage)
+            if stage not in shown_at:
+                due = lasting or not err.is_terminal
+            else:
+                long = time.monotonic() - shown_at[stage] >= _SECONDS_BETWEEN_LINES
+                due = long and each.status == "running" and not err.is_terminal
+            if due:
+                shown_at[stage] = time.monotonic()
                 err.print(plain(each.message, "dim"), soft_wrap=True)
 
     # Drawing takes CPU from a worker on the same machine.

@@ -86,6 +86,14 @@ class Page(GenericView, Generic[T]):
     next_cursor: str | None = Field(description="Send it as `cursor` for the next page. Null on the last.")
 
 
+class Fate(View):
+    """What a later revision did to an edit or an import, or to a preview."""
+
+    status: Literal["reverted", "rolled_back", "replaced", "applied", "outdated"]
+    """An import has `replaced` it. A preview is `applied`, or `outdated` once the head moves without it."""
+    revision: int
+
+
 class FieldError(View):
     field: str
     """A path into the request, such as `facts.3.subject`."""

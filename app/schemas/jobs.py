@@ -3,7 +3,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from factpatch.app.schemas.common import GenericView, Lane, ProblemDetails, View
+from factpatch.app.schemas.common import Fate, GenericView, Lane, ProblemDetails, View
 
 JobKind = Literal[
     "register",
@@ -33,6 +33,12 @@ def abridged(result: dict[str, Any]) -> dict[str, Any] | None:
     return result | cut if cut else None
 
 
+class Substep(View):
+    stage: str
+    done: int
+    total: int
+
+
 class Step(View):
     """How far the work has come."""
 
@@ -40,6 +46,12 @@ class Step(View):
     done: int
     total: int
     metrics: dict[str, float] = Field(default_factory=dict)
+    substep: Substep | None = None
+    """How far the present step has come, where it has steps of its own."""
+    share: float | None = None
+    """The part of the stage that is done, from 0 to 1, counting the substep."""
+    seconds_left: float | None = None
+    """An estimate for this stage, from its pace so far. Other stages may follow."""
 
 
 class Job(GenericView, Generic[Result]):
@@ -62,6 +74,7 @@ class Job(GenericView, Generic[Result]):
     result: Result | None = Field(
         description="In a list, its `facts`, `undone`, `candidates` and `tensors` hold only the first 3."
     )
+    fate: Fate | None = Field(default=None, description="Null unless it was undone, or is a spent preview.")
     error: ProblemDetails | None
     created_at: datetime
     started_at: datetime | None

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from factpatch.app.schemas.common import Name, Page, ProblemDetails, Version, View
+from factpatch.app.schemas.common import Fate, Name, Page, ProblemDetails, Version, View
 from factpatch.app.schemas.tags import Tag
 from factpatch.models.specs.base import Phrase, Spec, Text
 from factpatch.models.specs.checkpoints import CheckpointInfo
@@ -67,6 +67,8 @@ class Revision(View):
     note: str | None
     health: RevisionHealth
     tags: list[str]
+    fate: Fate | None = None
+    """Null unless its edit or import is undone at the head."""
     created_at: datetime
 
 

@@ -12,6 +12,7 @@ from factpatch.models.specs.scans import ScanReport
 
 
 def submit(session: Session, blobs: Blobs, request: ScanRequest) -> JobRow:
+    _check_prompts(request.prompts or [])
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
     revision = models.revision_number(model, named)
@@ -39,6 +40,16 @@ def commit(session: Session, job: JobRow, report: ScanReport) -> None:
         "candidates": report.candidates[:FACTS_IN_RESULT],
     }
     jobs.succeed(session, job, ScanResult.model_validate(dict(report) | added), report.candidates)
+
+
+def _check_prompts(prompts: list[str]) -> None:
+    """Here and not in the spec, which must still read the scans that are stored."""
+    for index, prompt in enumerate(prompts):
+        if "{}" not in prompt:
+            detail = (
+                f"The prompt {prompt!r} would be the same for every subject. Put {{}} where the subject goes."
+            )
+            raise Invalid("invalid-request", detail, field=f"prompts.{index}", value=prompt)
 
 
 def _subjects(session: Session, blobs: Blobs, dataset: str) -> list[str]:

@@ -19,7 +19,7 @@ def move(session: Session, model: ModelRow, name: str, request: TagRequest, expe
     if expected is not None and (tag is None or tag.revision != expected):
         place = f"is at revision {tag.revision}" if tag else "does not exist"
         raise PreconditionFailed("tag-moved", f"{model.name}@{name} {place}, and {expected} was expected.")
-    if tag and tag.revision == revision:
+    if tag and tag.revision == revision and request.note in (None, tag.note):
         return tag
     moved = _record(session, model, name, revision, request.note)
     tag = model.tags.setdefault(name, TagRow(name=name))

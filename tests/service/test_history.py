@@ -36,6 +36,32 @@ def test_a_tag_stays_on_its_revision_while_edits_go_on(site, api, model):
 
 
 @on_sqlite
+def test_a_tag_that_stays_where_it_is_takes_a_new_note(api, model):
+    for note in (None, "Approved", "Approved", None):
+        ok(api.put(f"/models/{model}/tags/live", json={"revision": 0, "note": note}))
+    assert ok(api.get(f"/models/{model}/tags/live"))["note"] == "Approved"
+    assert [move["note"] for move in api.items(f"/models/{model}/tags/live/history")] == ["Approved", None]
+
+
+def test_edits_and_previews_tell_what_later_revisions_did_to_them(site, api, model):
+    def fates(path, **params):
+        return [each["fate"] and tuple(each["fate"].values()) for each in api.items(path, **params)][::-1]
+
+    previews = [site.finish(api.edit(model, dry_run=True)) for _ in range(2)]
+    assert fates("/edits", model=model) == [None, None]
+    ok(api.post(f"/edits/{previews[1]['id']}/commit"))
+    second = site.finish(api.edit(model, fact("Peru", "Oslo")))
+    site.finish(ok(api.post(f"/edits/{second['id']}/revert")))
+    api.rollback(model, 0)
+    undone = [("rolled_back", 4), ("reverted", 3)]
+    assert fates("/edits", model=model) == [("outdated", 1), ("applied", 1), *undone]
+    assert fates(f"/models/{model}/revisions") == [None, *undone, None, None]
+    assert api.job(second)["fate"] == ok(api.get(f"/models/{model}/revisions/2"))["fate"] is not None
+    api.rollback(model, 2)
+    assert fates(f"/models/{model}/revisions") == [None] * 6
+
+
+@on_sqlite
 @pytest.mark.parametrize(
     ("name", "revision", "status"), [("7", 0, 422), ("a", 1, 404), ("a", -1, 422), ("a", True, 422)]
 )

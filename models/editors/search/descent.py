@@ -75,7 +75,8 @@ def descend(
     total = int(problem.owners[-1]) + 1
     active = set(range(total))
     for step in range(settings.steps):
-        tick(total - len(active))
+        # Goals descend together, so none may be done until late.
+        tick(max(total - len(active), total * step // settings.steps))
         nll, loss = problem(deltas())
         going = nll > settings.stop_loss
         if short := set(problem.owners[going].tolist()):
