@@ -58,7 +58,9 @@ class Loaded:
         self._models = Lru[LanguageModel]((settings.model_memory_gb or 0) * 2**30 or usual)
         self._parsed = Lru[Any]((settings.artifact_memory_gb or 0) * 2**30 or room.memory * _ARTIFACTS_SHARE)
         self._locks: dict[str, threading.Lock] = {}
+        self._next_in_line: dict[str, threading.Lock] = {}
         self._bases: dict[str, str] = {}
+        self._kept: list[str] = []
 
     @contextmanager
     def hold(self, wanted: Sequence[Weights], progress: Progress = silent) -> Iterator[list[LanguageModel]]:
@@ -66,7 +68,9 @@ class Loaded:
         bases = {weights.base: weights for weights in wanted}
         with ExitStack() as stack:
             for base in sorted(bases):
-                stack.enter_context(self._locks.setdefault(base, threading.Lock()))
+                # A plain lock could go back, time after time, to the thread that has just let go of it.
+                with self._next_in_line.setdefault(base, threading.Lock()):
+                    stack.enter_context(self._locks.setdefault(base, threading.Lock()))
             held: dict[str, LanguageModel] = {}
             for base, each in bases.items():
                 held[base] = self._models.get(base) or self._load(each, held.values(), progress)
@@ -75,6 +79,15 @@ class Loaded:
                 stack.callback(self._keep, base, held[base])
             self._bases = self._bases | {weights.model: weights.base for weights in wanted}
             yield [held[weights.base] for weights in wanted]
+
+    @contextmanager
+    def keeping(self, model: str) -> Iterator[None]:
+        """Once loaded, its base stays so, even while no thread holds it."""
+        self._kept.append(model)
+        try:
+            yield
+        finally:
+            self._kept.remove(model)
 
     def admit(self, parts: Sequence[Part]) -> None:
         """Refuses work that cannot fit, and unloads idle models that are in its way."""
@@ -112,7 +125,8 @@ class Loaded:
 
     def _busy(self) -> set[str]:
         """Unloading one of these would free nothing."""
-        return {base for base, lock in list(self._locks.items()) if lock.locked()}
+        kept = {base for model, base in self._bases.items() if model in self._kept}
+        return kept | {base for base, lock in list(self._locks.items()) if lock.locked()}
 
     def _keep(self, base: str, lm: LanguageModel) -> None:
         if self._models.put(base, lm, lm.nbytes + lm.weights.bytes_on(lm.device), self._busy()):

@@ -1,12 +1,13 @@
 """Completions of users' prompts and chats. Those of many requests run as one batch."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
 
 from factpatch.models.lm.devices import in_batches
-from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.lm.generation import Decoding, decoding_budget, generate
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
@@ -53,6 +54,19 @@ def begin(
     return begun
 
 
+def next_batch(lm: LanguageModel, requests: Sequence[Sequence[Continuation]]) -> list[int]:
+    """How many of each request's continuations run next. Each gives one in turn, until a batch is full."""
+    counts, room = [0] * len(requests), decoding_budget(lm)
+    for row in zip_longest(*requests):
+        for request, each in enumerate(row):
+            if each is not None:
+                room -= _decoding(each).size
+                if room < 0 and any(counts):
+                    return counts
+                counts[request] += 1
+    return counts
+
+
 def finish(
     lm: LanguageModel,
     continuations: Sequence[Continuation],
@@ -61,12 +75,11 @@ def finish(
     """Runs them to their ends on the weights that the model holds."""
     echoed = [each for each in continuations if each.how.echo and each.how.logprobs is not None]
     in_batches(echoed, lambda batch: _echo(lm, batch), size=lambda each: len(each.prompt), budget=lm.budget())
-    jobs = [
-        Decoding(each.prompt, each.limit, until=each.has_ended, pick=each.pick)
-        for each in continuations
-        if each.finish_reason is None
-    ]
-    generate(lm, jobs, tick=tick)
+    generate(lm, [_decoding(each) for each in continuations if each.finish_reason is None], tick=tick)
+
+
+def _decoding(each: Continuation) -> Decoding:
+    return Decoding(each.prompt, each.limit, until=each.has_ended, pick=each.pick)
 
 
 @torch.no_grad()

@@ -1,3 +1,5 @@
+import http.client
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +8,9 @@ import pytest
 import torch
 
 from factpatch.app.schemas.endpoints import Endpoint
+from factpatch.models.lm import generation
 from factpatch.models.progress import silent
+from factpatch.models.serving import completion
 from factpatch.workers import batcher
 from factpatch.workers.endpoints import connected
 from tests.service.api import fact
@@ -22,10 +26,10 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 @pytest.fixture(scope="module")
 def client(sqlite_site):
-    url, http = f"{sqlite_site.api.base_url}/v1", openai.DefaultHttpxClient(trust_env=False)
+    url, direct = f"{sqlite_site.api.base_url}/v1", openai.DefaultHttpxClient(trust_env=False)
     with (
         answering(sqlite_site),
-        openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=http) as made,
+        openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=direct) as made,
     ):
         yield made
 
@@ -140,7 +144,7 @@ def test_what_is_not_supported_is_refused(client, name, fields, named):
 
 
 def test_requests_that_wait_together_run_as_one_batch_and_a_bad_one_fails_alone(
-    sqlite_site, client, name, monkeypatch
+    sqlite_site, client, name, tickets, monkeypatch
 ):
     def ask(seed):
         try:
@@ -151,14 +155,12 @@ def test_requests_that_wait_together_run_as_one_batch_and_a_bad_one_fails_alone(
         except openai.BadRequestError:
             return None
 
-    alone, submitted, batches = list(map(ask, range(6))), [], []
-    submit, finish = batcher.Batcher.submit, batcher.finish
-    monkeypatch.setattr(batcher.Batcher, "submit", lambda *args: submitted.append(submit(*args)))
+    alone, batches, finish = list(map(ask, range(6))), [], batcher.finish
     monkeypatch.setattr(batcher, "finish", lambda lm, batch: batches.append(len(batch)) or finish(lm, batch))
     with ThreadPoolExecutor(6) as pool:
         with sqlite_site.serving(name):
             together = pool.map(ask, range(6))
-            until(lambda: len(submitted) == 6)
+            until(lambda: len(tickets) == 12)
         assert list(together) == alone
     assert (batches, alone[0]) == ([5], None)
 
@@ -179,6 +181,86 @@ def test_generation_stops_when_the_client_hangs_up(client, name, monkeypatch):
     assert done.wait(60) and len(heard) == 2
 
 
+@pytest.fixture
+def tickets(monkeypatch):
+    """The questions that have reached the worker."""
+    reached, submit = [], batcher.Batcher.submit
+    monkeypatch.setattr(batcher.Batcher, "submit", lambda *args: submit(*args) or reached.append(args[1]))
+    return reached
+
+
+def many(name):
+    """Enough prompts for several batches."""
+    return {"model": name, "prompt": [[7 + n % 100] * 100 for n in range(200)], "max_tokens": 1}
+
+
+def after_the_first_batch(monkeypatch, condition):
+    """Holds the worker there until the condition is true. Returns the prompts of each batch."""
+    batches, decode = [], generation._decode
+
+    def held(lm, jobs, *rest):
+        outputs = decode(lm, jobs, *rest)
+        batches.append([job.prompt for job in jobs])
+        until(condition)
+        return outputs
+
+    monkeypatch.setattr(generation, "_decode", held)
+    return batches
+
+
+def test_no_further_batch_is_run_for_a_client_that_hung_up(sqlite_site, client, name, tickets, monkeypatch):
+    batches = after_the_first_batch(monkeypatch, lambda: tickets[0].closed)
+    connection = http.client.HTTPConnection(sqlite_site.api.base_url.netloc.decode())
+    connection.request(
+        "POST", "/v1/completions", json.dumps(many(name)), {"Content-Type": "application/json"}
+    )
+    until(lambda: batches)
+    connection.close()
+    until(lambda: tickets[0].closed)
+    sqlite_site.api.ask(name)
+    assert [len(batch) for batch in batches[1:]] == [1]
+
+
+@pytest.mark.parametrize("other", ["the same model", "another on the same base"])
+def test_clients_take_turns(sqlite_site, checkpoints, client, name, tickets, monkeypatch, other):
+    asked = name if other == "the same model" else sqlite_site.register(checkpoints / "chat")
+    base, loaded = sqlite_site.weights(f"{name}@0").base, sqlite_site.worker.loaded
+    batches = after_the_first_batch(
+        monkeypatch,
+        lambda: (
+            len(batches) > 1 or (len(tickets) == 2 and (asked == name or loaded._next_in_line[base].locked()))
+        ),
+    )
+    with ThreadPoolExecutor(1) as pool:
+        large = pool.submit(client.completions.create, **many(name))
+        until(lambda: batches)
+        assert sqlite_site.api.ask(asked).startswith(" Paris")
+        assert [choice.index for choice in large.result().choices] == list(range(200))
+    [turn] = [n for n, batch in enumerate(batches) if min(map(len, batch)) < 100]
+    assert (turn, len(batches) > 3) == (1, True)
+
+
+@pytest.mark.parametrize("step", ["_encode", "generate"])
+def test_a_request_that_breaks_the_worker_fails_alone(sqlite_site, client, name, tickets, monkeypatch, step):
+    real, poison = getattr(completion, step), [9, 9, 9]
+
+    def breaking(lm, given, **rest):
+        if given == poison or any(getattr(job, "prompt", None) == poison for job in given):
+            raise MemoryError
+        return real(lm, given, **rest)
+
+    def ask(prompt):
+        return sqlite_site.api.post("/v1/completions", json={"model": name, "prompt": prompt}).json()
+
+    monkeypatch.setattr(completion, step, breaking)
+    with ThreadPoolExecutor(3) as pool, sqlite_site.serving(name):
+        replies = pool.map(ask, [FRANCE, poison, JAPAN])
+        until(lambda: len(tickets) == 3)
+    france, broken, japan = replies
+    assert broken["error"]["code"] == "out-of-memory"
+    assert [reply["choices"][0]["text"][:6] for reply in (france, japan)] == [" Paris", " Tokyo"]
+
+
 def test_a_failure_in_the_middle_of_a_stream_is_an_error(client, name, monkeypatch):
     listen = batcher.Ticket._listen
     monkeypatch.setattr(
@@ -194,3 +276,14 @@ def test_an_audit_asks_a_chat_endpoint_questions_in_chat_and_statements_as_text(
         replies = remote.replies(prompts, 10, 1, silent, chat=True)
     assert [reply.answer for reply in replies] == [" Paris", "Paris", " Tokyo", " Paris"]
     assert [len(reply.log_probabilities) for reply in replies] == [10] * 4
+
+
+def test_a_model_is_not_unloaded_between_the_turns_of_a_question(sqlite_site, name):
+    worker = sqlite_site.new_worker()
+    with worker.loaded.keeping(name):
+        with sqlite_site.serving(f"{name}@0", worker):
+            pass
+        worker.loaded.shed()
+        assert worker.loaded.names() == [name]
+    worker.loaded.shed()
+    assert worker.loaded.names() == []
