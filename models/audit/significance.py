@@ -25,6 +25,9 @@ class ControlDistribution:
     An edit spills onto facts like its own, and real facts are more alike than the controls are. So the
     highest controls are raised by a `margin`, in the scores' own unit. Those that edits did reach would rule
     a regression, and are capped in it.
+
+    Without a margin, up to 10% of related facts are flagged. With it, a model with few edits has fewer false
+    alarms than stated.
     """
 
     def __init__(self, controls: Scored, margin: float = 0) -> None:

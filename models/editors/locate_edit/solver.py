@@ -45,6 +45,7 @@ def key_history(revision: Revision, statistics: Artifact, layer: int, rewritten:
     """The whitened keys, [m, d_k], at which the active facts were last written, but for the `rewritten`."""
     lm = revision.lm
     # Whitening costs more than solving, so each key's is kept for as long as its patch is in memory.
+    # No running inverse is kept, since every rollback, overwrite and rejection would invalidate it.
     whitened = statistics.derive(("history", layer, lm.device), WeakKeyDictionary[Sites, Tensor])
     wanted = {fact.identity for fact in revision.facts}.difference(rewritten)
     found = [torch.empty(0, lm.key_width, device=lm.device)]

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from factpatch.models.adam import Adam
 from factpatch.models.specs.base import Spec
 
+# The ball starts at this share of the clamp and grows with each step, so an easy fact stops early and small.
 _FIRST_RADIUS, _GROWTH = 0.4, 0.08
 _STEP, _SHRINKING, _MOMENTUM = 0.6, 0.88, 0.5
 
