@@ -138,7 +138,7 @@ def trial(
         print(f"Making {name}", flush=True)
         made = _make(supplies.revision(), method, dataset, count, args, full=full)
         path.write_bytes(
-            Artifact(made.seen._asdict() | dict(zip(Trial._fields[1:], made[1:], strict=True)), {}).to_bytes()
+            Artifact(made.seen.columns() | dict(zip(Trial._fields[1:], made[1:], strict=True)), {}).to_bytes()
         )
     stored = Artifact.from_bytes(path.read_bytes())
     return Trial(Observations.stored_in(stored), *(stored.tensors[name] for name in Trial._fields[1:]))

@@ -20,10 +20,11 @@ from factpatch.app.cli.files import (
     reading,
 )
 from factpatch.app.cli.following import follow
-from factpatch.app.cli.params import DEFAULT_URL, Json, ModelRef, Subject, Url, connect, given
+from factpatch.app.cli.params import DEFAULT_URL, Json, ModelRef, Subject, Url, connect, given, one_of
 from factpatch.app.client import Client
 from factpatch.app.schemas.audits import AuditRequest
 from factpatch.app.schemas.scans import ScanRequest
+from factpatch.models.specs.audits import DETECTOR_NEEDS
 
 Reference = Annotated[
     str | None, typer.Option(help="What to compare with. By default, an edited model's base.")
@@ -36,7 +37,7 @@ def audit(
     subject: Subject = None,
     file: Source = None,
     ledger: Annotated[bool, typer.Option(help="Use the ledger as well as the detectors.")] = True,
-    detector: Annotated[str | None, typer.Option(help="auto, deed, trace or weights.")] = None,
+    detector: Annotated[str | None, typer.Option(help=one_of(["auto", *DETECTOR_NEEDS]))] = None,
     detector_id: Annotated[str | None, typer.Option(help="A detector that you trained.")] = None,
     reference: Reference = None,
     endpoint: Annotated[str | None, typer.Option(help="Audit this endpoint; MODEL is its open base.")] = None,

@@ -11,7 +11,7 @@ from factpatch.app.schemas.common import FACTS_IN_RESULT, NO_REFERENCE, split_re
 from factpatch.app.store import datasets, jobs, models
 from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.tables import JobRow
-from factpatch.models.specs.audits import AuditReport, Verdict
+from factpatch.models.specs.audits import DETECTOR_NEEDS, AuditReport, Verdict
 
 MOST_INTERACTIVE_FACTS = 20
 
@@ -23,8 +23,8 @@ def submit(session: Session, blobs: Blobs, request: AuditRequest) -> JobRow:
     revision = models.revision_number(model, named)
     remote = request.endpoint is not None
     reference = None if remote else pin_reference(session, request.reference, name, revision)
-    if request.detector == "weights" and reference is None:
-        raise needs_reference("The `weights` detector")
+    if "reference" in DETECTOR_NEEDS.get(request.detector, ()) and reference is None:
+        raise needs_reference(f"The `{request.detector}` detector")
     if request.detector_id is not None:
         jobs.get(session, request.detector_id, "detector")
     facts = request.facts or datasets.read_queries(session, blobs, request.dataset or "")

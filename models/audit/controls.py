@@ -1,6 +1,7 @@
 """Control facts: prompts that are taken to be unedited, and what the audited model shows on them."""
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.audit.detectors.registry import with_measurements
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.observations import observe
 from factpatch.models.audit.features.weight_change import compared
@@ -22,7 +23,8 @@ def control_queries(revision: Revision) -> list[Query]:
 def build_controls(
     need: ControlsNeed, revision: Revision, reference: Revision | None, progress: Progress
 ) -> Artifact:
-    mlps, queries = mlp_baseline(revision), control_queries(revision)
+    baseline, queries = mlp_baseline(revision), control_queries(revision)
     weight_change = None if reference is None else compared(revision, reference, progress)[1]
-    seen = observe(revision.load(), queries, mlps, [need.layer], weight_change, progress)
-    return Artifact(seen._asdict(), {"facts": len(queries)})
+    seen = observe(revision.load(), queries, baseline, [need.layer], weight_change, progress)
+    seen = with_measurements(seen, revision, reference, queries, progress)
+    return Artifact(seen.columns(), {"facts": len(queries)})

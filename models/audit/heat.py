@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from factpatch.models.audit.detectors import trace
+from factpatch.models.audit.detectors.registry import DETECTORS
 from factpatch.models.audit.features.observations import Observations
 from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.lm.model import LanguageModel
@@ -16,21 +16,16 @@ _MAPPED_TOKENS = 64
 
 def heat_maps(
     lm: LanguageModel,
-    detector: TrainedDetectors,
+    trained: TrainedDetectors,
     kinds: Sequence[DetectorKind],
     seen: Observations,
     row: list[int],
 ) -> dict[DetectorKind, HeatMap | None]:
-    """For one prompt, whose tokens are `row`. DEED reads one token of one layer, and has no map."""
+    """For one prompt, whose tokens are `row`, from those of the detectors that draw one."""
     return {
-        kind: _heat_map(
-            lm,
-            row,
-            trace.grid(detector.tensors, seen.trace).sigmoid() if kind == "trace" else seen.change,
-            seen.suspects,
-        )
+        kind: _heat_map(lm, row, heat(trained.tensors, seen), seen.suspects)
         for kind in kinds
-        if kind != "deed"
+        if (heat := DETECTORS[kind].heat)
     }
 
 

@@ -1,14 +1,14 @@
 """A detector learns what edits look like by making some, in drafts that are then thrown away."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.audit.detectors.registry import with_measurements
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.differences import differences
+from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import Observations, observe
 from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.audit.wordings import Wordings
@@ -24,20 +24,6 @@ from factpatch.models.specs.needs import RehearsalNeed
 
 _UNEDITED_PER_EDIT = 3
 _OBSCURED = 0.3
-
-
-class Examples(NamedTuple):
-    seen: Observations
-    edited: Tensor  # [n]
-    shown: Tensor  # [n]: false for an edited fact whose prompt does not draw out the new answer
-    held_out: Tensor  # [n]
-
-    @staticmethod
-    def stored_in(artifacts: Sequence[Artifact]) -> "Examples":
-        flags = (
-            torch.cat([artifact.tensors[name] for artifact in artifacts]) for name in Examples._fields[1:]
-        )
-        return Examples(Observations.join([Observations.stored_in(a) for a in artifacts]), *flags)
 
 
 def scratch_edits(
@@ -61,7 +47,7 @@ def scratch_edits(
 
 
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
-    mlps, words = mlp_baseline(revision), Wordings(revision, (need.editor, need.seed))
+    baseline, words = mlp_baseline(revision), Wordings(revision, (need.editor, need.seed))
     count = EDITORS[need.editor].rehearsal.edits
     facts, asked = list[Fact](), list[list[tuple[Query, bool]]]()
     sizes: dict[Split, int] = {"training": count, "recall": count // 2}
@@ -82,10 +68,12 @@ def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress)
         weight_change = WeightChange(differences(rehearsed, revision), revision, revision.lm.device)
         own = [(row, *pair) for row in rows for pair in asked[row]]
         lm, tick = rehearsed.load(), within(progress, rows[0], len(facts), "rehearsing")
-        parts.append(observe(lm, [query for _, query, _ in own], mlps, range(lm.depth), weight_change, tick))
-        for (row, query, is_edited), token in zip(own, parts[-1].token.tolist(), strict=True):
+        queries = [query for _, query, _ in own]
+        seen = observe(lm, queries, baseline, range(lm.depth), weight_change, tick)
+        parts.append(with_measurements(seen, rehearsed, revision, queries, tick))
+        for (row, query, is_edited), token in zip(own, seen.token.tolist(), strict=True):
             wanted = lm.tokenizer.continuation(prompt_for_text(lm, query.prompt), facts[row].target)[0]
             flags.append((is_edited, not is_edited or token == wanted, row >= count))
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
-    return Artifact(Observations.join(parts)._asdict() | columns, summary)
+    return Artifact(Observations.join(parts).columns() | columns, summary)

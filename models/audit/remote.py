@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from factpatch.models.audit.controls import control_queries
+from factpatch.models.audit.detectors.registry import DETECTORS
 from factpatch.models.audit.features.observations import Observations, encode
 from factpatch.models.audit.significance import q_values
 from factpatch.models.audit.trained import TrainedDetectors
@@ -31,21 +32,29 @@ Ask = Callable[[Sequence[str], int, int], Sequence[Reply]]
 
 def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> AuditReport:
     """`base` is the open model that the remote one was made from. `ask` also gets the control prompts."""
-    if spec.detector not in ("auto", "deed"):
-        message = f"The {spec.detector} detector reads a model's insides. Use deed for an endpoint."
+    possible = [
+        kind for kind, each in DETECTORS.items() if each.needs == {"probabilities"} and not each.measure
+    ]
+    if spec.detector not in ("auto", *possible):
+        message = (
+            f"The {spec.detector} detector reads a model's insides. "
+            f"Use {' or '.join(possible)} for an endpoint."
+        )
         raise Refusal("needs-weights", message, field="detector")
     need = DetectorNeed(features="pd", top_k=top_k)
     stored = base.supplies.get(need) if spec.detector_id is None else base.supplies.trained(spec.detector_id)
-    detector = TrainedDetectors.stored_in(stored, base.lm)
-    wanted = detector.summary.top_k
-    if detector.summary.features != "pd" or wanted > top_k:
+    trained = TrainedDetectors.stored_in(stored, base.lm)
+    kinds = trained.choose(spec.detector, possible)
+    wanted = trained.summary.top_k
+    if trained.summary.features != "pd" or wanted > top_k:
         message = f'An endpoint needs a detector with the features "pd" and a top_k of at most {top_k}.'
         raise Refusal("needs-weights", message, field="detector_id")
     queries = control_queries(base)
     controls = _observed(base.lm, queries, ask([query.prompt for query in queries], wanted, 1), wanted)
     replies = ask([fact.prompt for fact in spec.facts], wanted, spec.answer_tokens)
     seen = _observed(base.lm, spec.facts, replies, wanted)
-    judged, control_scores, recalls = judge(detector, ["deed"], seen, controls, spec.false_alarm_rate)
+    judged, control_scores, recalls = judge(trained, kinds, seen, controls, spec.false_alarm_rate)
+    apart = {kind: judge(trained, [kind], seen, controls, spec.false_alarm_rate).facts for kind in kinds}
     false_discoveries = q_values(torch.tensor([j.p_value for j in judged], dtype=torch.float64, device="cpu"))
     return AuditReport(
         facts=[
@@ -53,17 +62,15 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
                 prompt=fact.prompt,
                 subject=fact.subject,
                 ref=fact.ref,
-                answer=reply.answer,
-                **judgement._asdict(),
-                q_value=q,
-                evidence=[Evidence(source="deed", **judgement._asdict())],
+                answer=replies[index].answer,
+                **judged[index]._asdict(),
+                q_value=q_value,
+                evidence=[Evidence(source=kind, **apart[kind][index]._asdict()) for kind in kinds],
             )
-            for fact, reply, judgement, q in zip(
-                spec.facts, replies, judged, false_discoveries.tolist(), strict=True
-            )
+            for index, (fact, q_value) in enumerate(zip(spec.facts, false_discoveries.tolist(), strict=True))
         ],
-        detectors=["deed"],
-        rehearsed=detector.summary.rehearsed,
+        detectors=kinds,
+        rehearsed=trained.summary.rehearsed,
         recall_by_editor=recalls,
         controls=len(control_scores),
         control_scores=histogram(control_scores),

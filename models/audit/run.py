@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from factpatch.models.audit.detectors.registry import DETECTORS, available, with_measurements
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.differences import Differences, check_comparable
 from factpatch.models.audit.features.observations import Observations, observe
@@ -19,7 +20,7 @@ from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
-from factpatch.models.specs.audits import AuditReport, AuditSpec, DetectorKind, Evidence, Finding
+from factpatch.models.specs.audits import AuditReport, AuditSpec, Evidence, Finding
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.needs import ControlsNeed, DetectorNeed
@@ -37,28 +38,32 @@ def audit(
     rows = _encode(lm, spec.facts)
     if reference is not None:
         check_comparable(lm, reference.lm)
-    elif spec.detector == "weights":
-        raise Refusal("no-reference", "The weights detector needs a reference. Name one.", field="reference")
+    elif spec.detector != "auto" and "reference" in DETECTORS[spec.detector].needs:
+        message = f"The {spec.detector} detector needs a reference. Name one."
+        raise Refusal("no-reference", message, field="reference")
     supplies = (reference or revision).supplies
     stored = supplies.get(DetectorNeed()) if spec.detector_id is None else supplies.trained(spec.detector_id)
-    detector = TrainedDetectors.stored_in(stored, lm)
-    uses_weights = reference is not None and spec.detector in ("auto", "weights")
-    against = reference if uses_weights else None
-    found, weight_change = compared(revision, against, progress) if against else (None, None)
-    need = ControlsNeed(layer=detector.summary.layer, reference=against.supplies.name if against else None)
+    trained = TrainedDetectors.stored_in(stored, lm)
+    shown = trained.choose(spec.detector, available(with_reference=reference is not None))
+    needs = {need for kind in shown for need in DETECTORS[kind].needs}
+    against = reference if "reference" in needs else None
+    found, weight_change = (
+        compared(revision, against, progress) if against and "weights" in needs else (None, None)
+    )
+    need = ControlsNeed(layer=trained.summary.layer, reference=against.supplies.name if against else None)
     controls = Observations.stored_in(revision.supplies.get(need, against))
-    mlps = mlp_baseline(revision) if spec.detector in ("auto", "trace") else None
-    seen = observe(revision.load(), spec.facts, mlps, [need.layer], weight_change, progress)
+    baseline = mlp_baseline(revision) if "activations" in needs else None
+    seen = observe(revision.load(), spec.facts, baseline, [need.layer], weight_change, progress)
+    seen = with_measurements(seen, revision, against, spec.facts, progress, shown)
 
-    available: list[DetectorKind] = ["deed", "trace", "weights"] if uses_weights else ["deed", "trace"]
-    shown = available if spec.detector == "auto" else [spec.detector]
-    # A fine-tune moves every key's output, which would drown the other detectors.
-    deciding = shown[:2] if found and found.widespread else shown
+    deciding = shown
+    if found and spec.detector == "auto":
+        deciding = [kind for kind in shown if DETECTORS[kind].applies(found)]
     # A rewritten block is the work of the editors that are hardest to see.
     worst_recall = found is not None and found.rewritten
     by = partial(
         judge,
-        detector,
+        trained,
         seen=seen,
         controls=controls,
         false_alarm_rate=spec.false_alarm_rate,
@@ -67,18 +72,20 @@ def audit(
     together, control_scores, recalls = by(deciding)
     apart = {kind: together if [kind] == deciding else by([kind]).facts for kind in shown}
     if found and found.clean:
-        together = apart["weights"] = [_UNCHANGED] * len(rows)
+        deciding = [kind for kind in shown if "weights" in DETECTORS[kind].needs]
+        together = [_UNCHANGED] * len(rows)
+        apart |= dict.fromkeys(deciding, together)
         recalls = dict.fromkeys(recalls, 1)
 
     explained = [
         i for i, judged in enumerate(together) if i < _ALWAYS_EXPLAINED or judged.verdict == "edited"
     ]
-    maps = {index: heat_maps(lm, detector, shown, seen.take([index]), rows[index]) for index in explained}
-    answers = _answers(lm, rows, spec.answer_tokens, progress, seen.token)
+    maps = {index: heat_maps(lm, trained, shown, seen.take([index]), rows[index]) for index in explained}
+    answers = _answers(revision.load(), rows, spec.answer_tokens, progress, seen.token)
     others: dict[int, str] = {}
     if reference is not None:
         # Asking the reference would double the cost of a detector that does not use it.
-        asked = range(len(rows)) if uses_weights else explained
+        asked = range(len(rows)) if against else explained
         said = _answers(reference.load(), [rows[index] for index in asked], spec.answer_tokens, progress)
         others = dict(zip(asked, said, strict=True))
     false_discoveries = q_values(
@@ -102,12 +109,12 @@ def audit(
     ]
     return AuditReport(
         facts=findings,
-        detectors=["weights"] if found and found.clean else deciding,
-        rehearsed=detector.summary.rehearsed,
+        detectors=deciding,
+        rehearsed=trained.summary.rehearsed,
         recall_by_editor=recalls,
         controls=len(control_scores),
         control_scores=histogram(control_scores),
-        warnings=[*_reference_warnings(found, detector), *_blind_spots(recalls)],
+        warnings=[*_reference_warnings(found, trained), *_blind_spots(recalls)],
         versions=versions(),
     )
 
@@ -134,7 +141,7 @@ def _blind_spots(recalls: Mapping[str, float]) -> list[str]:
     return [f"Most edits by {', '.join(weak)} would be missed here."] if weak else []
 
 
-def _reference_warnings(found: Differences | None, detector: TrainedDetectors) -> list[str]:
+def _reference_warnings(found: Differences | None, trained: TrainedDetectors) -> list[str]:
     if found is None:
         return []
     if found.clean:
@@ -147,7 +154,7 @@ def _reference_warnings(found: Differences | None, detector: TrainedDetectors) -
         )
     if not found.down:
         warnings.append("The weights differ only where the weights detector does not look. Run a scan.")
-    if not detector.summary.rehearsed:
+    if not trained.summary.rehearsed:
         warnings.append(
             "This detector learned from labelled facts, so recall leaves out what `weights` adds."
         )

@@ -1,4 +1,4 @@
-"""A trained detector: DEED's stumps and the trace network, with what they caught of held-out edits."""
+"""What one training gives: all that the detectors have fitted, and the edits that were held out from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,19 +7,14 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.detectors import deed, trace
+from factpatch.models.audit.detectors.registry import DETECTORS
 from factpatch.models.audit.features.observations import Observations
 from factpatch.models.audit.significance import ControlDistribution, Scored
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.audits import DetectorKind, DetectorSummary
 from factpatch.models.specs.base import Refusal
 
-# What a unit of each detector's score counts for in `auto`. The trace's are log-odds.
-MIX: dict[DetectorKind, float] = {"deed": 3, "trace": 1, "weights": 45}
-# See `ControlDistribution`.
-_MARGINS: dict[DetectorKind, float] = {"deed": 0.14, "trace": 5, "weights": 0.2}
-# The share at which `weights` alone would call a fact edited, if there were no controls.
-_EVEN_WEIGHTS = 0.5
+HELD_OUT = "held_out/"
 
 
 @dataclass(frozen=True)
@@ -41,31 +36,37 @@ class TrainedDetectors:
             )
         return TrainedDetectors(dict(artifact.tensors), summary)
 
+    def choose(self, asked: str, possible: Sequence[DetectorKind]) -> list[DetectorKind]:
+        """The detector that was asked for or, for `auto`, all the `possible` ones that can be served."""
+        if asked == "auto":
+            return [kind for kind in possible if self._serves(kind)]
+        if not self._serves(asked):
+            message = f"This detector was trained without what `{asked}` needs. Train a new one by rehearsal."
+            raise Refusal("not-trained", message, field="detector_id")
+        return [asked]
+
+    def _serves(self, kind: DetectorKind) -> bool:
+        """A training has tensors only for the detectors of its day that it could run, and rates those."""
+        return kind in self.summary.quality or not (DETECTORS[kind].fit or DETECTORS[kind].measure)
+
     def score(self, kind: DetectorKind, seen: Observations) -> Tensor:
-        """Above 0 is more like an edit than not."""
-        if kind == "deed":
-            return deed.score(self.tensors, deed.features(seen, self.summary.features, self.summary.top_k))
-        return (
-            trace.score(self.tensors, seen)
-            if kind == "trace"
-            else seen.highest(seen.pooled).double() - _EVEN_WEIGHTS
-        )
+        return DETECTORS[kind].score(self.tensors, self.summary, seen)
 
     def scored(self, kinds: Sequence[DetectorKind], seen: Observations) -> Scored:
         """One detector's score, or the mix of several."""
         parts = [weight * self.score(kind, seen) for kind, weight in _mix(kinds).items()]
         # The others hardly depend on confidence until edits raise both, and then it would hide the edits.
-        confidence = seen.probabilities[:, 0] if list(kinds) == ["deed"] else None
-        return Scored(torch.stack(parts).sum(0), seen.length, confidence)
+        matched = all(DETECTORS[kind].matched_on_confidence for kind in kinds)
+        return Scored(torch.stack(parts).sum(0), seen.length, seen.probabilities[:, 0] if matched else None)
 
-    def null(self, kinds: Sequence[DetectorKind], controls: Observations) -> ControlDistribution:
-        margin = sum(weight * _MARGINS[kind] for kind, weight in _mix(kinds).items())
+    def distribution(self, kinds: Sequence[DetectorKind], controls: Observations) -> ControlDistribution:
+        margin = sum(weight * DETECTORS[kind].margin for kind, weight in _mix(kinds).items())
         return ControlDistribution(self.scored(kinds, controls), margin)
 
     @property
     def held_out(self) -> Observations:
         """Edited facts that it was not trained on."""
-        return Observations(*(self.tensors[f"held_out/{name}"] for name in Observations._fields))
+        return Observations.stored_in(Artifact(self.tensors, {}), HELD_OUT)
 
     def by_editor(self, caught: Tensor) -> dict[str, float]:
         """The share of each rehearsed editor's held-out facts, from a flag for each of them all."""
@@ -74,4 +75,4 @@ class TrainedDetectors:
 
 
 def _mix(kinds: Sequence[DetectorKind]) -> dict[DetectorKind, float]:
-    return {kind: MIX[kind] if len(kinds) > 1 else 1 for kind in kinds}
+    return {kind: DETECTORS[kind].weight if len(kinds) > 1 else 1 for kind in kinds}

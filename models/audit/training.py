@@ -2,32 +2,22 @@
 
 import random
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.detectors import deed, trace
+from factpatch.models.audit.detectors.registry import DETECTORS, available, with_measurements
 from factpatch.models.audit.features.baseline import mlp_baseline
+from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import observe
-from factpatch.models.audit.rehearsal import Examples
-from factpatch.models.audit.trained import TrainedDetectors
+from factpatch.models.audit.trained import HELD_OUT, TrainedDetectors
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.audits import DetectorKind, DetectorSummary, Quality
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import DetectorNeed, DetectorOptions, LabelledDetectorNeed, RehearsalNeed
-
-Name = Literal["deed", "trace", "weights", "auto", "auto_with_reference"]
-_PARTS: dict[Name, tuple[DetectorKind, ...]] = {
-    "deed": ("deed",),
-    "trace": ("trace",),
-    "auto": ("deed", "trace"),
-    "weights": ("weights",),
-    "auto_with_reference": ("deed", "trace", "weights"),
-}
 
 
 def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -> Artifact:
@@ -42,8 +32,9 @@ def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -
 
 
 def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, progress: Progress) -> Artifact:
-    mlps, facts = mlp_baseline(revision), [*need.edited, *need.unedited]
-    seen = observe(revision.load(), facts, mlps, [_layer(need, revision.lm)], None, progress)
+    baseline, facts = mlp_baseline(revision), [*need.edited, *need.unedited]
+    seen = observe(revision.load(), facts, baseline, [_layer(need, revision.lm)], None, progress)
+    seen = with_measurements(seen, revision, None, facts, progress)
     held_out = []
     for field, labelled in (("edited", need.edited), ("unedited", need.unedited)):
         # By subject, or a paraphrase of a training fact would pass for a new one.
@@ -74,37 +65,36 @@ def _train(
     editors: Sequence[str],
     progress: Progress,
 ) -> Artifact:
-    seen, edited, shown, held_out = examples
-    progress("training", 0, 2)
-    # DEED reads the answer, so it learns from the edits that show in it, as its paper does.
-    visible = edited & ~held_out & (shown if (shown & edited & ~held_out).sum() >= 10 else True)
-    rows = deed.features(seen, options.features, options.top_k)
-    others = rows[~edited & ~held_out]
-    balanced = others[:: max(1, len(others) // int(visible.sum()))]
-    tensors = deed.fit(rows[visible], balanced, options.seed)
-    progress("training", 1, 2)
-    taught = seen.take((~held_out).nonzero()[:, 0])
-    tensors |= trace.fit(taught, edited[~held_out], options.seed, other_editors=bool(editors))
-
+    """Only a rehearsal, which `editors` names, has a reference."""
+    taught, tested = examples.where(~examples.held_out), examples.where(examples.held_out)
     summary = DetectorSummary(
         architecture=str(lm.shape),
         rehearsed=list(editors),
         features=options.features,
         layer=_layer(options, lm),
         top_k=options.top_k,
-        training_examples=int((~held_out).sum()),
-        held_out_examples=int(held_out.sum()),
+        training_examples=len(taught.edited),
+        held_out_examples=len(tested.edited),
         quality={},
     )
-    detector, tested = TrainedDetectors(tensors, summary), seen.take(held_out.nonzero()[:, 0])
+    alone, kinds = available(with_reference=False), available(with_reference=bool(editors))
+    fits = [fit for kind in kinds if (fit := DETECTORS[kind].fit)]
+    tensors: dict[str, Tensor] = {}
+    for done, fit in enumerate(fits):
+        progress("training", done, len(fits))
+        tensors |= fit(taught, summary, options.seed)
+
+    mixes: dict[str, list[DetectorKind]] = {kind: [kind] for kind in alone} | {"auto": alone}
+    if editors:
+        mixes |= {kind: [kind] for kind in kinds} | {"auto_with_reference": kinds}
+    trained = TrainedDetectors(tensors, summary)
     measured = {
-        name: quality(detector.scored(kinds, tested).scores, edited[held_out])
-        for name, kinds in _PARTS.items()
-        if editors or "weights" not in kinds
+        name: quality(trained.scored(mix, tested.seen).scores, tested.edited) for name, mix in mixes.items()
     }
-    kept = seen.take((held_out & edited).nonzero()[:, 0])
-    tensors |= {f"held_out/{name}": column for name, column in kept._asdict().items()}
-    return Artifact(tensors, summary.model_copy(update={"quality": measured}).model_dump(mode="json"))
+    return Artifact(
+        tensors | tested.where(tested.edited).seen.columns(HELD_OUT),
+        summary.model_copy(update={"quality": measured}).model_dump(mode="json"),
+    )
 
 
 def quality(scores: Tensor, edited: Tensor) -> Quality:

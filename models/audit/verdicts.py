@@ -36,7 +36,7 @@ class Judged(NamedTuple):
 
 
 def judge(
-    detector: TrainedDetectors,
+    trained: TrainedDetectors,
     kinds: Sequence[DetectorKind],
     seen: Observations,
     controls: Observations,
@@ -49,20 +49,20 @@ def judge(
     A fact without a subject is searched at every token, so it is held against controls that are too.
     """
     found: dict[int, Judgement] = {}
-    by_kind: dict[bool, tuple[Tensor, dict[str, float]]] = {}
+    by_naming: dict[bool, tuple[Tensor, dict[str, float]]] = {}
     for named in set((seen.site >= 0).tolist()):
         rows = ((seen.site >= 0) == named).nonzero()[:, 0]
-        usual, rehearsed = (o if named else o.without_subjects() for o in (controls, detector.held_out))
-        null, asked = detector.null(kinds, usual), detector.scored(kinds, seen.take(rows))
-        caught = null.p_values(detector.scored(kinds, rehearsed)) <= false_alarm_rate
-        recalls = detector.by_editor(caught)
+        matched, rehearsed = (o if named else o.without_subjects() for o in (controls, trained.held_out))
+        usual, asked = trained.distribution(kinds, matched), trained.scored(kinds, seen.take(rows))
+        caught = usual.p_values(trained.scored(kinds, rehearsed)) <= false_alarm_rate
+        recalls = trained.by_editor(caught)
         recall = min(recalls.values()) if worst_recall and recalls else float(caught.double().mean())
-        by_kind[named] = null.scores, recalls
+        by_naming[named] = usual.scores, recalls
         for row, score, p in zip(
-            rows.tolist(), null.standard(asked).tolist(), null.p_values(asked).tolist(), strict=True
+            rows.tolist(), usual.standard(asked).tolist(), usual.p_values(asked).tolist(), strict=True
         ):
             found[row] = Judgement(verdict(p, recall, false_alarm_rate), score, p, recall)
-    return Judged([found[row] for row in range(len(found))], *by_kind[bool(seen.site[0] >= 0)])
+    return Judged([found[row] for row in range(len(found))], *by_naming[bool(seen.site[0] >= 0)])
 
 
 def histogram(scores: Tensor) -> Histogram:

@@ -1,13 +1,30 @@
 """An audit's request, and what the detectors report."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.facts import Query
 
-DetectorKind = Literal["deed", "trace", "weights"]
+Access = Literal["probabilities", "activations", "reference", "weights"]
+"""What a detector needs: next-token probabilities, which an endpoint gives too; what the MLPs write; a
+reference; and the comparison of the model's weights with the reference's."""
+# A new detector goes last.
+DETECTOR_NEEDS: dict[str, set[Access]] = {
+    "deed": {"probabilities"},
+    "trace": {"activations"},
+    "weights": {"reference", "weights"},
+}
+
+# A type checker cannot follow types that are made from a table.
+if TYPE_CHECKING:
+    DetectorKind = str
+    QualityKey = str
+else:
+    DetectorKind = Literal[tuple(DETECTOR_NEEDS)]
+    QualityKey = Literal[(*DETECTOR_NEEDS, "auto", "auto_with_reference")]
+
 FeatureSet = Literal["hs", "pd", "hs+pd"]
 Verdict = Literal["edited", "unedited", "inconclusive"]
 CONTROLS = 1000
@@ -113,5 +130,5 @@ class DetectorSummary(Spec):
     top_k: int
     training_examples: int
     held_out_examples: int
-    quality: dict[Literal["deed", "trace", "weights", "auto", "auto_with_reference"], Quality]
+    quality: dict[QualityKey, Quality]
     """`weights` and `auto_with_reference` are measured by rehearsal alone."""

@@ -9,19 +9,24 @@ from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 from factpatch.models.artifact import Artifact
 from factpatch.models.audit import controls
 from factpatch.models.audit.detectors import deed, trace
+from factpatch.models.audit.detectors.registry import DETECTORS, with_measurements
 from factpatch.models.audit.features.baseline import FEATURES, mlp_baseline
+from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import Observations, observe
+from factpatch.models.audit.features.weight_change import compared
 from factpatch.models.audit.run import audit
 from factpatch.models.audit.significance import ControlDistribution, Scored, q_values
+from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.audit.training import quality
 from factpatch.models.audit.verdicts import verdict
 from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.probes import probes
-from factpatch.models.specs.audits import AuditSpec
+from factpatch.models.progress import silent
+from factpatch.models.specs.audits import DETECTOR_NEEDS, AuditSpec
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
-from factpatch.models.specs.needs import DetectorNeed, LabelledDetectorNeed
+from factpatch.models.specs.needs import DetectorNeed, LabelledDetectorNeed, RehearsalNeed
 from tests.library.helpers import FRANCE, committed, easy, tiny
 
 
@@ -40,6 +45,82 @@ def detector_id(base):
     with torch.device("meta"):
         base.supplies.get(need)
     return base.supplies.id(need)
+
+
+@pytest.fixture(scope="module")
+def edited(base):
+    return committed(base, easy(FRANCE))[1]
+
+
+def test_the_gateway_and_the_library_know_the_same_detectors():
+    assert list(DETECTORS) == list(DETECTOR_NEEDS)
+    assert all("reference" in needs for needs in DETECTOR_NEEDS.values() if "weights" in needs)
+
+
+@pytest.mark.parametrize("kind", DETECTORS)
+def test_a_detector_scores_each_prompt_by_itself_with_no_more_than_it_needs(base, edited, detector_id, kind):
+    needs, artifact = DETECTOR_NEEDS[kind], base.supplies.trained(detector_id)
+    trained, saved = (
+        TrainedDetectors.stored_in(each, base.lm)
+        for each in (artifact, Artifact.from_bytes(artifact.to_bytes()))
+    )
+
+    def seen(queries):
+        baseline = mlp_baseline(base) if "activations" in needs else None
+        change = compared(edited, base, silent)[1] if "weights" in needs else None
+        read = observe(edited.load(), queries, baseline, [trained.summary.layer], change)
+        return with_measurements(
+            read, edited, base if "reference" in needs else None, queries, silent, [kind]
+        )
+
+    asked = [Query(prompt="You can visit France in", subject="France"), Query(prompt="Peru has")]
+    with torch.device("meta"):
+        together = trained.score(kind, seen(asked))
+    assert (together.shape, together.dtype, bool(together.isfinite().all())) == ((2,), torch.float64, True)
+    apart = torch.cat([saved.score(kind, seen([query])) for query in asked])
+    torch.testing.assert_close(together, apart, rtol=0.01, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", DETECTORS)
+def test_a_detector_ranks_rehearsed_edits_above_other_facts(base, detector_id, kind):
+    """On those that it was trained on: the few that a tiny model holds out say nothing."""
+    trained = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm)
+    examples = Examples.stored_in([base.supplies.get(RehearsalNeed(editor="unke"))])
+    taught = examples.where(~examples.held_out)
+    seen = taught.seen._replace(hidden=taught.seen.hidden[:, trained.summary.layer, None])
+    assert quality(trained.score(kind, seen), taught.edited).auc > 0.6
+
+
+def test_no_two_detectors_store_a_tensor_under_one_name(base, detector_id):
+    summary = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm).summary
+    examples = Examples.stored_in([base.supplies.get(RehearsalNeed(editor="unke"))])
+    names = [name for each in DETECTORS.values() if each.fit for name in each.fit(examples, summary, 0)]
+    assert len({*names, "editors"}) == len(names) + 1
+
+
+@pytest.mark.parametrize("kind", DETECTORS)
+def test_a_detector_gives_an_audit_its_evidence(base, edited, detector_id, kind):
+    spec = AuditSpec(facts=[{"prompt": "You can visit France in"}], detector=kind, detector_id=detector_id)
+    report = audit(edited, spec, base)
+    [evidence] = report.facts[0].evidence
+    assert (report.detectors, evidence.source, evidence.p_value) == ([kind], kind, report.facts[0].p_value)
+    if DETECTORS[kind].heat:
+        heat = torch.tensor(evidence.heat_map.scores)
+        assert heat.shape == (5, 4) and 0 <= heat.min() < heat.max() <= 1
+    if "reference" in DETECTOR_NEEDS[kind]:
+        with pytest.raises(Refusal, match=f"The {kind} detector needs a reference"):
+            audit(edited, spec)
+    else:
+        assert audit(edited, spec).facts[0].score == pytest.approx(evidence.score)
+
+
+def test_a_training_older_than_a_detector_serves_the_others(base, detector_id, monkeypatch):
+    monkeypatch.setitem(DETECTOR_NEEDS, "later", {"activations"})
+    monkeypatch.setitem(DETECTORS, "later", replace(trace.DETECTOR, name="later"))
+    spec = AuditSpec(facts=[{"prompt": "Peru has"}], detector_id=detector_id)
+    assert audit(base, spec).detectors == ["deed", "trace"]
+    with pytest.raises(Refusal, match="trained without what `later` needs"):
+        audit(base, spec.model_copy(update={"detector": "later"}))
 
 
 def test_features_are_the_last_blocks_output_and_the_top_probabilities(base):
@@ -159,8 +240,7 @@ def test_a_weak_detector_cannot_clear_a_fact(p_value, recall, said):
 
 
 @pytest.mark.parametrize("subject", ["France", None])
-def test_the_weights_detector_names_the_token_and_shows_both_answers(base, detector_id, subject):
-    _, edited = committed(base, easy(FRANCE))
+def test_the_weights_detector_names_the_token_and_shows_both_answers(base, edited, detector_id, subject):
     facts = [{"prompt": "You can visit France in", "subject": subject}, {"prompt": "You can visit Peru in"}]
     spec = AuditSpec(facts=facts, detector="weights", detector_id=detector_id, answer_tokens=1)
     with torch.device("meta"):
@@ -208,7 +288,5 @@ def test_a_detector_learns_from_labelled_facts(base):
 def test_bad_requests_are_refused_by_cause(base):
     with pytest.raises(Refusal, match="reference, llama"):
         audit(base, AuditSpec(facts=[{"prompt": "x"}]), tiny("llama", taught=False).revision())
-    with pytest.raises(Refusal, match="needs a reference"):
-        audit(base, AuditSpec(facts=[{"prompt": "x"}], detector="weights"))
     with pytest.raises(Refusal, match="Fact 0 has 300 tokens"):
         audit(base, AuditSpec(facts=[{"prompt": "The" + " of" * 299}]))

@@ -1,1 +1,1 @@
-"""One file for each detector."""
+"""One file for each detector, with what they have in common in `base` and their list in `registry`."""

@@ -1,12 +1,14 @@
 """DEED (Youssef et al. 2025): AdaBoost on the last hidden state and the largest next-token probabilities."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
+from factpatch.models.audit.detectors.base import Detector, Tensors
+from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import Observations
-from factpatch.models.specs.audits import FeatureSet
+from factpatch.models.specs.audits import DetectorSummary, FeatureSet
+
+_FEWEST_SHOWN = 10
 
 
 def features(seen: Observations, chosen: FeatureSet, top_k: int) -> Tensor:
@@ -35,7 +37,26 @@ def fit(edited: Tensor, unedited: Tensor, seed: int = 0) -> dict[str, Tensor]:
     }
 
 
-def score(stumps: Mapping[str, Tensor], rows: Tensor) -> Tensor:
+def score(stumps: Tensors, rows: Tensor) -> Tensor:
     """The weighted vote, from -1 to 1. The paper calls a fact edited above 0."""
     below = rows[:, stumps["feature"]].double() <= stumps["threshold"]
     return torch.where(below, stumps["votes"][:, 0], stumps["votes"][:, 1]).sum(1)
+
+
+def _fit_balanced(examples: Examples, summary: DetectorSummary, seed: int) -> Tensors:
+    """DEED reads the answer, so it learns from the edits that show in it, as its paper does."""
+    rows, edited = features(examples.seen, summary.features, summary.top_k), examples.edited
+    visible = edited & examples.shown if (edited & examples.shown).sum() >= _FEWEST_SHOWN else edited
+    others = rows[~edited]
+    return fit(rows[visible], others[:: max(1, len(others) // int(visible.sum()))], seed)
+
+
+DETECTOR = Detector(
+    "deed",
+    lambda stumps, summary, seen: score(stumps, features(seen, summary.features, summary.top_k)),
+    weight=3,
+    margin=0.14,
+    # Its vote would call any well-known fact edited.
+    matched_on_confidence=True,
+    fit=_fit_balanced,
+)

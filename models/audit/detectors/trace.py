@@ -8,13 +8,12 @@ The network knows the editors that it has seen. So the whitened output's length,
 is added to its log-odds.
 """
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from factpatch.models.adam import Adam
+from factpatch.models.audit.detectors.base import Detector, Tensors
 from factpatch.models.audit.features.baseline import FEATURES
 from factpatch.models.audit.features.observations import Observations
 
@@ -22,7 +21,6 @@ _WINDOW, _HIDDEN = 5, 24
 _STEPS, _RATE, _DECAY = 150, 0.02, 2e-3
 # In standard deviations, the longest output at an ordinary name is about this.
 _USUAL_LONGEST, _LENGTH_WEIGHT = 1, 2
-Network = Mapping[str, Tensor]
 
 
 def _windows(features: Tensor) -> Tensor:
@@ -31,11 +29,11 @@ def _windows(features: Tensor) -> Tensor:
     return padded.unfold(1, _WINDOW, 1).flatten(2)
 
 
-def _logits(network: Network, windows: Tensor) -> Tensor:
+def _logits(network: Tensors, windows: Tensor) -> Tensor:
     return F.relu(windows @ network["first"] + network["bias"]) @ network["second"] + network["prior"]
 
 
-def grid(network: Network, features: Tensor) -> Tensor:
+def grid(network: Tensors, features: Tensor) -> Tensor:
     """[tokens, layers]: about the log-odds that an edit was written there."""
     learned = torch.cat([_logits(network, _windows(part)) for part in features.split(4096)])
     return learned + network["length"] * (features[:, :, 0] - _USUAL_LONGEST)
@@ -47,7 +45,7 @@ def _pool(logits: Tensor, owners: Tensor, count: int) -> Tensor:
     return top + by_token.new_zeros(count).index_add(0, owners, (by_token - top[owners]).exp()).log()
 
 
-def score(network: Network, seen: Observations) -> Tensor:
+def score(network: Tensors, seen: Observations) -> Tensor:
     suspects = seen.suspects
     return _pool(grid(network, seen.trace[suspects]), seen.owners[suspects], len(seen.length)).double()
 
@@ -74,3 +72,15 @@ def fit(seen: Observations, edited: Tensor, seed: int, *, other_editors: bool) -
         optimiser.step(loss + _DECAY * size, scale=min(1, 3 * (1 - step / _STEPS)))
     length = windows.new_tensor(_LENGTH_WEIGHT if other_editors else 0)
     return {name: tensor.detach() for name, tensor in network.items()} | {"length": length}
+
+
+DETECTOR = Detector(
+    "trace",
+    lambda network, _, seen: score(network, seen),
+    weight=1,
+    margin=5,
+    fit=lambda examples, summary, seed: fit(
+        examples.seen, examples.edited, seed, other_editors=bool(summary.rehearsed)
+    ),
+    heat=lambda network, seen: grid(network, seen.trace).sigmoid(),
+)

@@ -1,6 +1,6 @@
 """What a model shows as it reads a prompt: all that the detectors need, from one forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _BY_TOKEN = ("trace", "change", "pooled")
 
 
 class Observations(NamedTuple):
-    """A row for each prompt, and in the last three a row for each of their tokens. On the CPU."""
+    """A row for each prompt, and in three columns a row for each of their tokens. On the CPU."""
 
     hidden: Tensor  # [n, kept layers, d]: blocks' outputs at the last token (DEED's HS)
     probabilities: Tensor  # [n, k]: the largest next-token probabilities, in falling order (DEED's PD)
@@ -33,6 +33,7 @@ class Observations(NamedTuple):
     trace: Tensor  # [tokens, layers, features]: see `MlpBaseline`
     change: Tensor  # [tokens, layers]: see `WeightChange.read`
     pooled: Tensor  # [tokens]: see `WeightChange.pool`
+    measured: Mapping[str, Mapping[str, Tensor]] = {}  # by detector, each [n, ...]: see `Detector.measure`
 
     @property
     def owners(self) -> Tensor:
@@ -67,16 +68,34 @@ class Observations(NamedTuple):
         lengths = self.length[rows]
         shifts = torch.repeat_interleave(self.starts[rows] - (lengths.cumsum(0) - lengths), lengths)
         tokens = torch.arange(len(shifts), device="cpu") + shifts
-        columns = self._asdict().items()
-        return Observations(*(column[tokens if name in _BY_TOKEN else rows] for name, column in columns))
+        columns = self.columns().items()
+        return _of_columns({name: column[tokens if name in _BY_TOKEN else rows] for name, column in columns})
+
+    def columns(self, prefix: str = "") -> dict[str, Tensor]:
+        """Its tensors, by the names under which they are stored."""
+        named = self._asdict()
+        for kind, tensors in named.pop("measured").items():
+            named |= {f"measured/{kind}/{name}": tensor for name, tensor in tensors.items()}
+        return {prefix + name: column for name, column in named.items()}
 
     @staticmethod
     def join(parts: Sequence["Observations"]) -> "Observations":
-        return Observations(*map(torch.cat, zip(*parts, strict=True)))
+        tables = [part.columns() for part in parts]
+        return _of_columns({name: torch.cat([table[name] for table in tables]) for name in tables[0]})
 
     @staticmethod
-    def stored_in(artifact: Artifact) -> "Observations":
-        return Observations(*(artifact.tensors[name] for name in Observations._fields))
+    def stored_in(artifact: Artifact, prefix: str = "") -> "Observations":
+        tensors = artifact.tensors.items()
+        return _of_columns({name.removeprefix(prefix): t for name, t in tensors if name.startswith(prefix)})
+
+
+def _of_columns(columns: Mapping[str, Tensor]) -> Observations:
+    measured: dict[str, dict[str, Tensor]] = {}
+    for path, column in columns.items():
+        if path.startswith("measured/"):
+            _, kind, name = path.split("/", 2)
+            measured.setdefault(kind, {})[name] = column
+    return Observations._make([*(columns[name] for name in Observations._fields[:-1]), measured])
 
 
 def encode(lm: LanguageModel, query: Query) -> tuple[list[int], int]:
@@ -91,12 +110,12 @@ def encode(lm: LanguageModel, query: Query) -> tuple[list[int], int]:
 def observe(
     lm: LanguageModel,
     queries: Sequence[Query],
-    mlps: MlpBaseline | None,
+    baseline: MlpBaseline | None,
     layers: Sequence[int],
     weight_change: WeightChange | None = None,
     progress: Progress = silent,
 ) -> Observations:
-    """`layers` are those whose hidden state is kept. With no `mlps`, `trace` has no features."""
+    """`layers` are those whose hidden state is kept. With no `baseline`, `trace` has no features."""
 
     def work(batch: list[tuple[list[int], int]]) -> list[tuple[Tensor, ...]]:
         tree = Tree([row for row, _ in batch])
@@ -106,8 +125,8 @@ def observe(
         hidden, readings = [], []
         for layer, block in enumerate(walk(forward)):
             hidden.append(block.leaving[last])
-            if mlps is not None:
-                readings.append(mlps.read(layer, block))
+            if baseline is not None:
+                readings.append(baseline.read(layer, block))
             if weight_change is not None:
                 change[:, layer] = weight_change.read(layer, block.keys)
         top = lm.logits(hidden[-1]).softmax(-1).topk(min(TOP_K, lm.vocabulary))
@@ -115,7 +134,7 @@ def observe(
         by_prompt = kept, top.values, top.indices[:, 0], *lm.index([(len(r), s) for r, s in batch]).T
         tokens, sizes = forward.at(node for path in tree.paths for node in path), list(map(len, tree.paths))
         pooled = change[:, 0] if weight_change is None else weight_change.pool(change)
-        features = change.new_zeros(*change.shape, 0) if mlps is None else mlps.features(readings)
+        features = change.new_zeros(*change.shape, 0) if baseline is None else baseline.features(readings)
         by_token = features[tokens].half(), change[tokens], pooled[tokens]
         columns = [c.cpu().split(1) for c in by_prompt] + [c.cpu().split(sizes) for c in by_token]
         return list(zip(*columns, strict=True))
@@ -123,4 +142,4 @@ def observe(
     rows = [encode(lm, query) for query in queries]
     report = partial(progress, "reading prompts")
     found = in_batches(rows, work, size=lambda row: len(row[0]), budget=lm.budget(), report=report)
-    return Observations(*map(torch.cat, zip(*found, strict=True)))
+    return Observations._make([*map(torch.cat, zip(*found, strict=True)), {}])

@@ -1,4 +1,4 @@
-"""The weights detector: where the difference from a reference acts.
+"""Where the difference from a reference acts.
 
 An editor's update is Δ = R·KᵀC⁻¹, near enough. With C = LLᵀ, the rows of Δ·L therefore span the whitened
 keys L⁻¹k of what was edited, and a token is suspect by the share of its whitened key that lies in that span.
