@@ -97,8 +97,10 @@ def enter(session: Session, job: JobRow, revision: int, facts: Sequence[Entered]
 def editing(session: Session, edit: JobRow, parent: int, report: EditReport) -> Changes:
     """Stores an applied edit's facts. Returns their statuses, and what it did to earlier ones."""
     written: dict[str, FactReport] = {}
+    refs: dict[str, list[str | None]] = {}
     for fact in report.facts:
         written.setdefault(fact.identity, fact)
+        refs.setdefault(fact.identity, []).append(fact.ref)
     moves: dict[tuple[str, FactStatus], FactStatus] = {
         (f.identity, "lost"): "active" for f in report.repaired
     }
@@ -107,8 +109,13 @@ def editing(session: Session, edit: JobRow, parent: int, report: EditReport) -> 
     for row, event in session.execute(view(edit.model, parent, STANDING)):
         if fate := _fate(WrittenFact(**row.written), event.status, written, moves):
             changes[row.seq] = fate
-    entered = [Entered(fact, fact.ref, fact.status == "held") for fact in written.values()]
+    entered = [Entered(fact, _joined(refs[key]), fact.status == "held") for key, fact in written.items()]
     return changes | enter(session, edit, parent + 1, entered)
+
+
+def _joined(refs: Sequence[str | None]) -> str | None:
+    """A fact that a request repeats is entered once, under all of its references."""
+    return ", ".join(dict.fromkeys(filter(None, refs))) or refs[0]
 
 
 def restoring(session: Session, model: str, target: int, head: int) -> Changes:
