@@ -48,7 +48,9 @@ def upload_dataset(
     check_size(form.file.size or 0)
     name = "".join(filter(str.isprintable, form.file.filename or ""))
     read = read_file(form.file.file.read(), name, form)
-    dataset = datasets.of_items(store.blobs, read.kind, read.items, read.bad_rows, read.reading, name or None)
+    dataset = datasets.of_items(
+        store.blobs, read.kind, read.items, read.bad_rows, read.reading, name or None, read.row_numbers
+    )
     response.headers["Location"] = f"/datasets/{dataset.id}"
     with store.transition() as session:
         return _view(datasets.add(session, dataset))

@@ -1,9 +1,10 @@
-"""Whole results as files, with a row for each fact."""
+"""Whole results as files, with a row for each fact and for each skipped row of its dataset."""
 
 import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -12,7 +13,7 @@ from factpatch.app.api.params import Db, Id
 from factpatch.app.api.problems import Responses
 from factpatch.app.errors import Conflict
 from factpatch.app.schemas.jobs import JobKind
-from factpatch.app.store import jobs
+from factpatch.app.store import datasets, jobs
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import Json
 
@@ -28,14 +29,15 @@ def download_edit(id: Id, store: Db, format: Format = "json") -> Response:
     """What became of each fact, with its `ref`. A rejected edit keeps none, whatever their `status`."""
     result = _whole(store, id, "edit")
     shared = {"outcome": result["outcome"], "revision": result["revision"]}
-    return _file(f"edit-{id}", format, result, [shared | fact for fact in result["facts"]])
+    rows = [*result["facts"], *_skipped(result, "status")]
+    return _file(f"edit-{id}", format, result, [shared | row for row in rows])
 
 
 @router.get("/audits/{id}/download", tags=["audits"], responses=_FILE)
 def download_audit(id: Id, store: Db, format: Format = "json") -> Response:
     """Each fact's verdict, with its `ref`. Only JSON has the evidence."""
     result = _whole(store, id, "audit")
-    return _file(f"audit-{id}", format, result, result["facts"])
+    return _file(f"audit-{id}", format, result, [*result["facts"], *_skipped(result, "verdict")])
 
 
 @router.get("/evaluations/{id}/download", tags=["evaluations"], responses=_FILE)
@@ -44,7 +46,8 @@ def download_evaluation(
 ) -> Response:
     """In CSV, each fact's scores with its `ref`, or with `table=scores` the overall ones."""
     result = _whole(store, id, "evaluation")
-    return _file(f"evaluation-{id}", format, result, result[table])
+    rows = result["scores"] if table == "scores" else [*result["facts"], *_skipped(result, "edit")]
+    return _file(f"evaluation-{id}", format, result, rows)
 
 
 def _whole(store: Store, id: str, kind: JobKind) -> Json:
@@ -53,7 +56,24 @@ def _whole(store: Store, id: str, kind: JobKind) -> Json:
         if job.result is None:
             raise Conflict("no-result", f"The {kind} has no result: its status is {job.status}.")
         asked = {"id": job.id, "model": job.model, "request": job.request}
-        return asked | job.result | {"facts": list(jobs.result_facts(session, id))}
+        whole = asked | job.result | {"facts": list(jobs.result_facts(session, id))}
+        if dataset := job.request.get("dataset"):
+            numbers, bad = datasets.numbered_rows(session, store.blobs, dataset)
+            if numbers:
+                whole["facts"] = [fact | {"row": n} for fact, n in zip(whole["facts"], numbers, strict=False)]
+            whole |= {"skipped_count": len(bad), "skipped": [row.model_dump() for row in bad]}
+        return whole
+
+
+def _skipped(result: Json, column: str) -> list[Json]:
+    """The file's bad rows, as rows of the table. `column` is the one that says what became of a fact."""
+    last = result["facts"][-1].get("row", inf) if result["request"].get("limit") else inf
+    return [
+        {name: row[name] for name in ("ref", "prompt", "target", "row")}
+        | {column: "skipped", "problem": row["message"]}
+        for row in result.get("skipped", ())
+        if row["row"] <= last
+    ]
 
 
 def _file(name: str, format: str, result: Json, rows: Sequence[Json]) -> Response:
@@ -75,7 +95,7 @@ def as_csv(rows: Sequence[Json]) -> str:
         text, [c for c in columns if c not in groups], extrasaction="ignore", quoting=csv.QUOTE_NONNUMERIC
     )
     writer.writeheader()
-    writer.writerows(flat)
+    writer.writerows(sorted(flat, key=lambda row: row.get("row", 0)))
     return text.getvalue()
 
 

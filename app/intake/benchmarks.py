@@ -66,16 +66,20 @@ def _instruction(record: Value) -> list[str]:
 
 def _ripple(record: Value) -> list[str]:
     """The prompt, the target and the old answer. RippleEdits gives only the new sentence and the old."""
-    new, old = record["edit"]["prompt"].text(), record["edit"]["original_fact"]["prompt"].text()
-    if not new or not old:
-        raise ValueError("needs edit.prompt and edit.original_fact.prompt, to show where the target begins")
-    shared = "".join(
-        pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(new, old, strict=False))
+    new, old = (
+        (each["prompt"].text() or "").split() for each in (record["edit"], record["edit"]["original_fact"])
     )
-    # The answers may begin alike, as "United States" and "United Kingdom" do.
-    found = re.match(r".* (is followed by|follows|is) |.* ", shared)
-    start = found.end() if found else 0
-    return [new[:start], new[start:].removesuffix("."), old[start:].removesuffix(".")]
+    shared = [
+        word for word, _ in takewhile(lambda pair: pair[0] == pair[1], zip(new[:-1], old[:-1], strict=False))
+    ]
+    if not shared:
+        raise ValueError(
+            "edit.prompt and edit.original_fact.prompt must begin alike, to show where the target is"
+        )
+    # The answers may begin alike too, as "United States" and "United Kingdom" do.
+    verb = re.match(r".* (is followed by|follows|is|are) ", " ".join(shared) + " ")
+    start = len(verb[0].split() if verb else shared)
+    return [" ".join(new[:start]), *(" ".join(words[start:]).removesuffix(".") for words in (new, old))]
 
 
 def _taxi_choices(record: Value) -> list[MultipleChoice]:

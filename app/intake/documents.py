@@ -1,5 +1,6 @@
 """JSON and JSON Lines. Numbers stay the text that they were written as."""
 
+import io
 import json
 import re
 from collections.abc import Mapping
@@ -12,11 +13,6 @@ from factpatch.app.intake.records import Record, Table, header_strength, table_o
 from factpatch.app.intake.values import Fault
 
 _FILLED = re.compile(r"\S")
-_FILLED_LINE = re.compile(r"^.+$", re.MULTILINE)
-
-
-class Number(str):
-    """Text that had no quotes."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -28,8 +24,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object,
-    parse_int=Number,
-    parse_float=Number,
+    parse_int=str,
+    parse_float=str,
     parse_constant=lambda _: None,
     strict=False,
 )
@@ -77,12 +73,10 @@ def _values(text: str) -> list[tuple[int, Any]]:
 def _lines(text: str, error: json.JSONDecodeError) -> list[tuple[int, Any]]:
     """In JSON Lines a fault spoils only its line. In any other JSON it spoils the file."""
     values: list[tuple[int, Any]] = []
-    number, counted = 1, 0
-    for line in _FILLED_LINE.finditer(text):
-        number, counted = number + text.count("\n", counted, line.start()), line.start()
+    for number, line in enumerate(io.StringIO(text), 1):
         try:
-            if line[0].strip():
-                values.append((number, _DECODER.decode(line[0].rstrip().removesuffix(","))))
+            if line.strip():
+                values.append((number, _DECODER.decode(line.rstrip().removesuffix(","))))
         except json.JSONDecodeError as fault:
             values.append((number, Fault(f"is not JSON: {fault.msg} at column {fault.colno}")))
         check_rows(len(values))
@@ -99,9 +93,11 @@ def _items(value: Any, chosen: Mapping[str, str]) -> tuple[list[Any], list[str]]
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value], []
     named = header_strength(value, chosen) and not any(map(_holds_objects, value.values()))
-    if all(_is_numbered(inner) or (named and isinstance(inner, list | dict)) for inner in value.values()):
-        return _from_columns(value), []
     has_prompt = any(isinstance(value[name], str) and header_strength([name], chosen) for name in value)
+    nested = {name: inner for name, inner in value.items() if isinstance(inner, list | dict)}
+    numbered = nested and not has_prompt and all(map(_is_numbered, nested.values()))
+    if numbered or (named and len(nested) == len(value)):
+        return _from_columns(nested), [name for name in value if name not in nested]
     if named or has_prompt or benchmark(value, [value]):
         return [value], []
     lists = [name for name, inner in value.items() if _holds_objects(inner)]
@@ -116,7 +112,7 @@ def _items(value: Any, chosen: Mapping[str, str]) -> tuple[list[Any], list[str]]
 
 def _from_columns(columns: dict[str, Any]) -> list[dict[str, Any]]:
     """A column is a list, or maps each row's label to its value as pandas saves it."""
-    if len({len(column) for column in columns.values()}) > 1:
+    if len({len(column) for column in columns.values() if isinstance(column, list)}) > 1:
         sizes = ", ".join(f"{name!r} has {len(column)}" for name, column in columns.items())
         raise unreadable(f"The lists differ in length: {sizes[:300]}. Give each a value for every fact.")
     rows: dict[str, dict[str, Any]] = {}

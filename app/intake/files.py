@@ -15,7 +15,7 @@ from factpatch.app.intake.benchmarks import benchmark
 from factpatch.app.intake.columns import check_choice, match, no_prompt
 from factpatch.app.intake.layouts import Item, Layout
 from factpatch.app.intake.limits import check_size, unreadable
-from factpatch.app.intake.records import Table
+from factpatch.app.intake.records import Record, Table
 from factpatch.app.intake.text import decode
 from factpatch.app.intake.values import Fault, Usage, Value
 from factpatch.app.schemas.datasets import (
@@ -50,6 +50,8 @@ class Contents:
     """The good rows. A text is in paragraphs."""
     bad_rows: Sequence[BadRow]
     reading: Reading
+    row_numbers: Sequence[int] = ()
+    """The row of each item, as in `BadRow.row`."""
 
 
 def read_file(content: bytes, name: str, options: FileOptions | None = None) -> Contents:
@@ -91,7 +93,7 @@ def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any
     for row, message in ({} if layout.alternatives else _conflicts(good)).items():
         del good[row]
         bad[row] = message
-    bad_rows = [BadRow(row=table.records[at][0], message=_printable(bad[at])) for at in sorted(bad)]
+    bad_rows = [_bad_row(table.records[at], layout, bad[at]) for at in sorted(bad)]
     if not good:
         raise Invalid("bad-rows", f"No row can be used. {describe_rows(bad_rows, len(bad))}", field="file")
     records = [dict.fromkeys(table.names), *(table.records[at][1] for at in good)]
@@ -108,7 +110,8 @@ def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any
         bad_rows=bad_rows[:BAD_ROWS_SHOWN],
         usable=skip or not bad_rows,
     )
-    return Contents(layout.kind, [item for _, items in good.values() for item in items], bad_rows, reading)
+    numbers, items = zip(*((number, item) for number, own in good.values() for item in own), strict=True)
+    return Contents(layout.kind, list(items), bad_rows, reading, numbers)
 
 
 def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
@@ -149,6 +152,14 @@ def _read_rows(table: Table, layout: Layout, usage: Usage) -> tuple[_Good, dict[
         except ValueError as error:
             bad[at] = str(error)
     return good, bad
+
+
+def _bad_row(record: Record, layout: Layout, message: str) -> BadRow:
+    number, value = record[0], Value(record[1], Usage())
+    labels = {
+        name: _printable(text) for name in ("ref", "prompt", "target") if (text := layout.label(value, name))
+    }
+    return BadRow(row=number, message=_printable(message), **labels)
 
 
 def _cause(error: Mapping[str, Any]) -> str:

@@ -13,6 +13,7 @@ from factpatch.models.specs.evaluations import Case, MultipleChoice, Question, Q
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.text import find_phrase
 
+_LONGEST_SHARED_REF = 100
 Item = Case | Query | Question | MultipleChoice | str
 Source = str | Callable[[Value], list[str]]
 """Paths, as `Value.at` takes them, or a function for a text that must be worked out."""
@@ -88,6 +89,9 @@ class Layout:
         facts = [self._fact(record, holder) for holder in record.each(self.each)]
         if not facts:
             raise ValueError(f"{self.each} is empty")
+        # Each fact of a group gets a copy.
+        if len(facts) > 1 and len(facts[0]["ref"] or "") > _LONGEST_SHARED_REF:
+            raise ValueError(f"the ref of several facts may have {_LONGEST_SHARED_REF} characters")
         last, questions = facts[-1], self._questions(record)
         neighbors = last.get("neighbors", [])
         known = set(neighbors)

@@ -31,3 +31,15 @@ def check_rows(rows: int, cells: int = 0) -> None:
         raise too_large(f"The file has more than {MOST_ROWS:,} rows.")
     if cells > MOST_CELLS:
         raise too_large(f"The file has more than {MOST_CELLS:,} cells.")
+
+
+class TextBudget:
+    """Counts text that the file's size does not bound, such as a string that many cells share."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._spent = most, 0
+
+    def spend(self, size: int) -> None:
+        self._spent += size
+        if self._spent > self._most:
+            raise too_large(f"The file comes to more than {self._most:,} bytes of text when it is read.")

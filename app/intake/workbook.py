@@ -13,7 +13,14 @@ from typing import Any
 from openpyxl import load_workbook
 
 from factpatch.app.errors import Problem
-from factpatch.app.intake.limits import MOST_UNPACKED_BYTES, check_rows, too_large, unreadable
+from factpatch.app.intake.limits import (
+    MOST_BYTES,
+    MOST_UNPACKED_BYTES,
+    TextBudget,
+    check_rows,
+    too_large,
+    unreadable,
+)
 from factpatch.app.intake.records import Row, Table, find_header, table_of
 from factpatch.app.intake.values import Fault
 
@@ -40,7 +47,7 @@ def read(content: bytes, chosen: Mapping[str, str], sheet: str | None) -> Table:
         with warnings.catch_warnings(action="ignore"):
             book = load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
             page = _choose(book.worksheets, chosen, sheet)
-            rows = list(_rows(page))
+            rows = list(_rows(page, TextBudget(MOST_BYTES)))
     except Problem:
         raise
     # openpyxl lets out whatever a damaged part happens to cause.
@@ -68,7 +75,8 @@ def _choose(pages: list[Any], chosen: Mapping[str, str], sheet: str | None) -> A
                 return page
         raise unreadable(f"There is no sheet {sheet!r}. The workbook has {_titles(pages)}.", "sheet")
     visible = [page for page in pages if page.sheet_state == "visible"]
-    strengths = [find_header(_rows(page, _TOP_ROWS), chosen)[0] for page in visible]
+    budget = TextBudget(MOST_BYTES)
+    strengths = [find_header(_rows(page, budget, _TOP_ROWS), chosen)[0] for page in visible]
     # A lone `Question` on a page of notes is no rival to a real header.
     least = min(2, max(strengths))
     likely = [page for page, strength in zip(visible, strengths, strict=True) if strength >= least]
@@ -81,11 +89,13 @@ def _titles(pages: list[Any]) -> str:
     return ", ".join(repr(page.title) for page in pages)
 
 
-def _rows(page: Any, most: int | None = None) -> Iterator[Row]:
+def _rows(page: Any, budget: TextBudget, most: int | None = None) -> Iterator[Row]:
     # Many programs state a sheet's extent wrongly, and openpyxl would stop at it.
     page.reset_dimensions()
     cells = 0
     for number, row in enumerate(islice(page.iter_rows(), most), 1):
+        for cell in row:
+            budget.spend(len(cell.value.encode()) if isinstance(cell.value, str) else 0)
         filled = {
             column: _shown(cell)
             for column, cell in enumerate(row)

@@ -3,6 +3,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from factpatch.app.schemas.common import ModelRef, one_of
+from factpatch.app.schemas.datasets import SkippedRows
 from factpatch.app.schemas.models import FactStatus
 from factpatch.models.specs.audits import AuditReport, AuditSpec, Evidence, Finding, Verdict
 from factpatch.models.specs.base import Spec, Text
@@ -54,7 +55,7 @@ class FactVerdict(Finding):
     evidence: list[LedgerEvidence | Evidence]  # type: ignore[assignment]
 
 
-class AuditResult(AuditReport):
+class AuditResult(SkippedRows, AuditReport):
     """`facts` holds the first 100; `/audits/{id}/facts` has them all."""
 
     revision: int

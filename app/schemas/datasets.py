@@ -27,6 +27,18 @@ class BadRow(View):
     row: int
     """From 1: the row that a spreadsheet shows, the line of JSON Lines, or the place in a JSON list."""
     message: str
+    ref: str | None = None
+    prompt: str | None = None
+    target: str | None = None
+    """These three are the row's, as far as they could be read."""
+
+
+class SkippedRows(Spec):
+    """The part of a result that accounts for the bad rows of its dataset."""
+
+    skipped_count: int = 0
+    skipped: list[BadRow] = Field(default_factory=list)
+    """The first 100 rows of the file that were skipped. The download has them all."""
 
 
 class Reading(View):

@@ -3,6 +3,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, model_validator
 
 from factpatch.app.schemas.common import ModelRef, one_of
+from factpatch.app.schemas.datasets import SkippedRows
 from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.edits import EditReport, EditSpec
 from factpatch.models.specs.facts import Facts
@@ -52,7 +53,7 @@ class CommitRequest(Spec):
     """By default, the preview's."""
 
 
-class EditResult(EditReport):
+class EditResult(SkippedRows, EditReport):
     """`facts` holds the first 100; `/edits/{id}/facts` has them all."""
 
     outcome: Literal["applied", "rejected", "previewed"]

@@ -3,6 +3,7 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from factpatch.app.schemas.common import ModelRef
+from factpatch.app.schemas.datasets import SkippedRows
 from factpatch.models.specs.base import Text
 from factpatch.models.specs.evaluations import EvaluationReport, EvaluationSpec
 
@@ -41,7 +42,7 @@ class EvaluationRequest(EvaluationSpec):
         return self
 
 
-class EvaluationResult(EvaluationReport):
+class EvaluationResult(SkippedRows, EvaluationReport):
     """`facts` holds the first 100; `/evaluations/{id}/facts` has them all."""
 
     revision: int

@@ -47,7 +47,9 @@ def commit(session: Session, job: JobRow, report: AuditReport, facts: Sequence[F
         "counts": {verdict: sum(fact.verdict == verdict for fact in facts) for verdict in get_args(Verdict)},
         "facts": facts[:FACTS_IN_RESULT],
     }
-    jobs.succeed(session, job, AuditResult.model_validate(dict(report) | added), facts)
+    jobs.succeed(
+        session, job, AuditResult.model_validate(dict(report) | datasets.skipped(session, job) | added), facts
+    )
 
 
 def pin_reference(session: Session, ref: str | None, model: str, revision: int) -> str | None:

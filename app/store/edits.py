@@ -57,7 +57,9 @@ def commit(session: Session, job: JobRow, parent: int, report: EditReport, patch
         outcome = "applied"
         revision = revisions.append(session, job, "edit", parent, changes, measures, patch=patch)
     added = {"outcome": outcome, "parent": parent, "revision": revision}
-    result = EditResult.model_validate(dict(report) | added | {"facts": report.facts[:FACTS_IN_RESULT]})
+    result = EditResult.model_validate(
+        dict(report) | datasets.skipped(session, job) | added | {"facts": report.facts[:FACTS_IN_RESULT]}
+    )
     jobs.succeed(session, job, result, report.facts)
 
 

@@ -36,4 +36,9 @@ def submit(session: Session, request: EvaluationRequest) -> JobRow:
 
 def commit(session: Session, job: JobRow, report: EvaluationReport) -> None:
     added = {"revision": job.revision, "facts": report.facts[:FACTS_IN_RESULT]}
-    jobs.succeed(session, job, EvaluationResult.model_validate(dict(report) | added), report.facts)
+    jobs.succeed(
+        session,
+        job,
+        EvaluationResult.model_validate(dict(report) | datasets.skipped(session, job) | added),
+        report.facts,
+    )

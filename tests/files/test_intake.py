@@ -152,13 +152,38 @@ def test_each_bad_row_has_its_number_and_its_cause():
         7: "row 9",
         8: "more cells",
         9: "row 7",
-        11: "lines 11 to 12",
+        11: "close each quote",
     }
     assert [bad.row for bad in contents.bad_rows] == list(causes)
     assert all(causes[bad.row] in bad.message for bad in contents.bad_rows)
-    assert [item.prompt for item in contents.items] == ["Good", "Good"]
+    assert [item.prompt for item in contents.items] == ["Good", "Good", "Lost"]
+    assert list(contents.row_numbers) == [4, 10, 12]
     assert not contents.reading.usable
     assert read("\n".join(lines).encode(), skip_bad_rows=True).reading.usable
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    st.lists(st.sampled_from(["P{},t", '"P{},t', 'P{},"t', '"P{}, too",t', '"P{}" x,t', "P{},"]), max_size=8)
+)
+def test_every_line_is_a_good_row_or_a_bad_one_whatever_its_quotes(forms):
+    lines = [form.format(n) for n, form in enumerate(["P{},t", *forms], 2)]
+    contents = read("\n".join(["prompt,target", *lines]).encode())
+    good = [n for n, line in enumerate(lines, 2) if line in (f"P{n},t", f'"P{n}, too",t')]
+    assert list(contents.row_numbers) == good
+    assert [bad.row for bad in contents.bad_rows] == [n for n in range(2, len(lines) + 2) if n not in good]
+
+
+def test_rows_between_two_stray_quotes_are_pointed_out():
+    contents = read(b'prompt,target\nA,a\nB,"b\nC,c\nD,27"\nE,e')
+    assert "look like rows, in row 3." in contents.reading.warnings[0]
+    assert read(table()).reading.warnings == []
+
+
+def test_values_outside_the_named_columns_are_listed():
+    assert read(b"prompt,,target\nA,note,a").reading.ignored == ["column 2"]
+    assert read(workbook([["prompt", "target"], ["A", "a", "note"]])).reading.ignored == ["column 3"]
+    assert read(SAVED["wrapped.json"], "a.json").reading.ignored == ["version"]
 
 
 def test_a_fault_in_json_lines_spoils_only_its_line():
@@ -178,9 +203,7 @@ def test_a_fault_in_json_lines_spoils_only_its_line():
         ("a.csv", b"prompt,target,Target New\nA,b,c", "Both 'target' and 'Target New'"),
         ("a.csv", b"prompt,target,target\nA,b,c", "could be the target"),
         ("a.csv", b"prompt,target\nA,", "Row 2: the target is empty"),
-        ("a.csv", "prompt,target\nA,Москва".encode("cp1251"), "Line 2 is neither"),
-        ("a.csv", b"prompt,target\nA,b\x81", "Line 2 is neither"),
-        ("a.txt", "Bern".encode("utf-16-le"), "UTF-16"),
+        ("a.txt", "Bern".encode("utf-16-le"), "utf-16-le"),
         ("a.json", b'[\n{"prompt": "A", "target": "b"},\n]', "line 3"),
         ("a.json", document({"train": FACTS, "test": FACTS}), "Both 'train' and 'test'"),
         ("a.json", document({"prompt": ["A", "B"], "target": ["a"]}), "differ in length"),
@@ -202,7 +225,15 @@ def test_options_settle_what_a_file_leaves_open():
     assert items(workbook(More=[HEADER, ROWS[0]]), sheet="more") == FACTS[:1]
     assert "no column 'Ziel'" in refusal(table(), columns=["target=Ziel"]).detail
     assert "cannot be read as 'rot13'" in refusal(table(), encoding="rot13").detail
-    assert "Zürich" in read(SAVED["windows.csv"]).reading.warnings[0]
+    assert "cannot be read as 'utf-8'" in refusal(SAVED["windows.csv"], encoding="utf-8").detail
+    for encoding in ("UTF8", "utf-8-sig", "utf-16", "utf_16_le", "Latin-1", "mac_roman"):
+        assert items(table(encoding=encoding), encoding=encoding) == FACTS
+
+
+def test_an_encoding_that_is_not_certain_is_named_with_a_sample():
+    [warning] = read(SAVED["windows.csv"]).reading.warnings
+    assert "windows-1252, so line 2 has" in warning and "Zürich" in warning
+    assert "Ìîñêâà" in read("prompt,target\nA,Москва".encode("cp1251")).reading.warnings[0]
 
 
 def test_lists_come_from_several_columns_or_from_one_cell():
@@ -218,6 +249,24 @@ def test_a_zip_bomb_is_refused_before_it_is_unpacked():
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", bytes(8 * 2**20))
     assert refusal(file.getvalue(), "a.xlsx").status == 413
+
+
+def test_a_string_that_cells_share_counts_each_time():
+    small = zipfile.ZipFile(io.BytesIO(workbook([["prompt", "target"], *[["P", "shared"]] * 2500])))
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", f'<sst xmlns="{space}"><si><t>{"x" * 30_000}</t></si></sst>')
+        for name in small.namelist():
+            part = small.read(name).decode().replace('"inlineStr"><is><t>shared</t></is>', '"s"><v>0</v>')
+            listed = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{kind}"/></Types>'
+            archive.writestr(name, part.replace("</Types>", listed))
+    assert sum(member.file_size for member in archive.infolist()) < 2**20
+    assert "bytes of text" in refusal(file.getvalue(), "a.xlsx").detail
+
+
+def test_lines_that_each_open_a_quote_are_not_read_again_without_end():
+    assert refusal(b"prompt,target\n" + (b"a" * 1000 + b'","b\n') * 5000).status == 413
 
 
 @pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_ROWS", "MOST_CELLS"])

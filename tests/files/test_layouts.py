@@ -120,7 +120,7 @@ CASES = {
     "RippleEdits": (
         {
             "edit": {
-                "prompt": "The home of Ada Vale is Port Oslo.",
+                "prompt": "The home of Ada\u00a0Vale is Port Oslo.",
                 "target_id": "Q1",
                 "original_fact": {"prompt": "The home of Ada Vale is Port Lima."},
             },
@@ -294,6 +294,12 @@ def test_what_is_read_and_cannot_be_used_is_counted():
     assert (peak.ignored, "adds an answer" in peak.warnings[0]) == (["postive_list"], True)
 
 
+def test_a_ripple_edit_without_its_old_sentence_is_a_bad_row():
+    record = CASES["RippleEdits"][0]
+    [bad] = read(record, {"edit": {"prompt": "The home of Bo is Lima.", "target_id": "Q2"}}).bad_rows
+    assert (bad.row, "original_fact" in bad.message) == (2, True)
+
+
 def test_any_rewrite_of_a_record_may_conflict_with_another_records():
     rival = MQUAKE | {"requested_rewrite": [MQUAKE["requested_rewrite"][1] | {"target_new": "Mali"}]}
     other = MQUAKE | {"requested_rewrite": [REWRITE | {"subject": "Bo"}]}
@@ -304,7 +310,10 @@ def test_columns_that_map_row_numbers_to_values_are_read_by_those_numbers():
     rows = [TAXI, TAXI | {"edit": "Zorb -> ant", "entity": "ant"}]
     columns = {name: {str(i): row[name] for i, row in enumerate(rows)} for name in TAXI}
     columns["entity"] = dict(reversed(columns["entity"].items()))
-    facts = read_file(json.dumps(columns).encode(), "a.json").items
+    del columns["orig_entity"]["1"]
+    contents = read_file(json.dumps(columns | {"note": "May"}).encode(), "a.json")
+    facts = contents.items
+    assert ([fact.previous for fact in facts], contents.reading.ignored) == (["owl", None], ["note"])
     assert [(fact.group, fact.target) for fact in facts] == [("Zorb -> eel", "eel"), ("Zorb -> ant", "ant")]
     with pytest.raises(Problem, match="starts with 'Frage', 'Antwort'"):
         read_file(b'{"Frage": {"0": "A"}, "Antwort": {"0": "a"}}', "a.json")

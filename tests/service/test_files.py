@@ -66,16 +66,42 @@ def test_bad_rows_stop_an_edit_until_they_are_skipped_and_each_rows_outcome_down
             "Row 4: the target is empty"
             in refused(api.post(route, json={"model": model, "dataset": unusable}), 422)["detail"]
         )
-    job = api.edit(model, facts=None, dataset=ok(upload(api, SHEET + BAD, skip_bad_rows="true"))["id"])
+    sheet = f"{SHEET}{BAD}again;The capital of France is;France;Rome;Paris;di\n"
+    job = api.edit(model, facts=None, dataset=ok(upload(api, sheet, skip_bad_rows="true"))["id"])
     path = f"/edits/{job['id']}/download"
     assert refused(api.get(path), 409)["code"] == "no-result"
     site.work()
     rows = table(api.get(path, params={"format": "csv"}))
-    assert [(row["ref"], row["status"], row["outcome"]) for row in rows] == [
-        ("'=1+1", "held", "applied"),
-        ("Zürich;@x", "held", "applied"),
+    assert [(row["row"], row["ref"], row["status"], row["outcome"], row["problem"]) for row in rows] == [
+        ("2", "'=1+1", "held", "applied", ""),
+        ("3", "Zürich;@x", "held", "applied", ""),
+        ("4", "3", "skipped", "applied", "the target is empty"),
+        ("5", "again", "held", "applied", ""),
     ]
-    assert [each["ref"] for each in ok(api.get(path))["facts"]] == ["=1+1", "Zürich;@x"]
+    assert [each["ref"] for each in ok(api.get(path))["facts"]] == ["=1+1", "Zürich;@x", "again"]
+    result = result_of(api.job(job))
+    assert (result["skipped_count"], result["skipped"][0]["prompt"]) == (1, "The capital of Peru is")
+    assert [each["ref"] for each in api.items(f"/models/{model}/facts")] == ["=1+1, again", "Zürich;@x"]
+
+    asked = {"model": model, "dataset": job["request"]["dataset"]}
+    audit = site.finish(ok(api.post("/audit", json=asked | {"detector": "weights"})))
+    evaluation = evaluate(site, **asked, metrics=["ES"])
+    for route, done, column in (("audits", audit, "verdict"), ("evaluations", evaluation, "edit")):
+        rows = table(api.get(f"/{route}/{done['id']}/download", params={"format": "csv"}))
+        assert [row["row"] for row in rows] == ["2", "3", "4", "5"]
+        assert (rows[2][column], result_of(done)["skipped_count"]) == ("skipped", 1)
+
+
+@on_sqlite
+def test_a_limit_counts_rows_and_so_keeps_a_records_rewrites_together(site, api, model):
+    rewrites = [{"prompt": fact(country)["prompt"], "target_new": "Rome"} for country in ("Peru", "Japan")]
+    record = {"requested_rewrite": rewrites, "questions": ["Which city?"], "new_answer": "Rome"}
+    text = json.dumps([record, record, record | {"requested_rewrite": []}])
+    dataset = ok(upload(api, text, "a.json", skip_bad_rows="true"))["id"]
+    job = evaluate(site, model, dataset=dataset, limit=1, metrics=["portability"])
+    assert (result_of(job)["count"], result_of(job)["scores"][0]["n"]) == (2, 1)
+    rows = table(api.get(f"/evaluations/{job['id']}/download", params={"format": "csv"}))
+    assert [row["row"] for row in rows] == ["1", "1"]
 
 
 @on_sqlite
