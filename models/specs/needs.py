@@ -5,22 +5,36 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from factpatch.models.specs.audits import FeatureSet
+from factpatch.models.specs.audits import DETECTOR_NEEDS, FeatureSet
 from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.options import EditorName, HypernetworkMethod, Layers, Profile, Seed
 
 FEWEST_LABELLED = 20
+# Those of format 1, whose keys name none.
+_FIRST_DETECTORS = 3
 
 
 class BaseNeed(Spec):
     per_revision: ClassVar[bool] = False
     """Whether the artifact describes one revision. The others describe the base weights."""
+    recipe: ClassVar[int] = 1
+    """Raise a kind's when a change to its builder, to the probe set or to another kind alters its content.
+
+    What is stored is then made anew. What a user trained is asked for by its id, and must stay readable.
+    """
+    for_each_detector: ClassVar[bool] = False
+    """Whether the artifact may hold something of every detector's, so that a new one has it made anew."""
 
     @property
     def key(self) -> str:
         """Names the artifact among those of one base, or of one revision."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        parts = [self.model_dump_json()]
+        if self.recipe > 1:
+            parts.append(f"recipe {self.recipe}")
+        if self.for_each_detector:
+            parts += list(DETECTOR_NEEDS)[_FIRST_DETECTORS:]
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
 class SamplesNeed(BaseNeed):
@@ -61,12 +75,14 @@ class BaselineNeed(BaseNeed):
 class RehearsalNeed(BaseNeed):
     """What the model shows after one editor has written probe facts into a scratch copy."""
 
+    for_each_detector: ClassVar[bool] = True
     kind: Literal["rehearsal"] = "rehearsal"
     editor: EditorName
     seed: Seed = 0
 
 
 class DetectorOptions(BaseNeed):
+    for_each_detector: ClassVar[bool] = True
     features: FeatureSet = "hs+pd"
     """What DEED reads: the hidden state, the next-token probabilities, or both."""
     layer: NonNegativeInt | None = None
@@ -105,6 +121,7 @@ class ControlsNeed(BaseNeed):
     """What the audited revision shows on facts that are taken to be unedited."""
 
     per_revision: ClassVar[bool] = True
+    for_each_detector: ClassVar[bool] = True
     kind: Literal["controls"] = "controls"
     layer: NonNegativeInt
     """The block whose output is kept."""

@@ -3,6 +3,7 @@
 import pytest
 
 from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.needs import ControlsNeed, LabelledDetectorNeed
 from factpatch.workers.handlers import build as build_handler
 from tests.service.api import ok, result_of
 from tests.service.site import on_sqlite
@@ -89,3 +90,23 @@ def test_an_uploaded_corpus_gets_statistics_of_its_own(site, api, model):
 def test_an_edit_with_an_unknown_corpus_names_it(site, api, model):
     job = site.finish(api.edit(model, options=EASY_OPTIONS | {"corpus": "absent"}))
     assert "no dataset 'absent'" in job["error"]["detail"]
+
+
+@on_sqlite
+def test_after_a_new_recipe_its_artifact_is_made_anew_and_a_trained_one_still_serves(
+    site, api, model, monkeypatch
+):
+    def built():
+        return [job["request"]["kind"] for job in api.items("/jobs", model=model, kind="build")]
+
+    labelled = {
+        label: [{"prompt": f"{number} You can visit {country}"} for number in range(20)]
+        for label, country in (("edited", "France"), ("unedited", "Japan"))
+    }
+    trained = site.finish(ok(api.post("/detectors", json={"model": model} | labelled)))["id"]
+    result_of(site.finish(api.audit(model, detector_id=trained)))
+    before = built()
+    for kind in (ControlsNeed, LabelledDetectorNeed):
+        monkeypatch.setattr(kind, "recipe", kind.recipe + 1)
+    result_of(site.finish(api.audit(model, detector_id=trained)))
+    assert built() == ["controls", *before]
