@@ -55,7 +55,7 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
     seen = _observed(base.lm, spec.facts, replies, wanted)
     judged, control_scores, recalls = judge(trained, kinds, seen, controls, spec.false_alarm_rate)
     apart = {kind: judge(trained, [kind], seen, controls, spec.false_alarm_rate).facts for kind in kinds}
-    false_discoveries = q_values(torch.tensor([j.p_value for j in judged], dtype=torch.float64, device="cpu"))
+    false_discoveries = q_values([each.p_value for each in judged])
     return AuditReport(
         facts=[
             Finding(
@@ -67,7 +67,7 @@ def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> Audit
                 q_value=q_value,
                 evidence=[Evidence(source=kind, **apart[kind][index]._asdict()) for kind in kinds],
             )
-            for index, (fact, q_value) in enumerate(zip(spec.facts, false_discoveries.tolist(), strict=True))
+            for index, (fact, q_value) in enumerate(zip(spec.facts, false_discoveries, strict=True))
         ],
         detectors=kinds,
         rehearsed=trained.summary.rehearsed,

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from factpatch.models.audit.detectors.registry import DETECTORS, available, with_measurements
@@ -88,9 +87,7 @@ def audit(
         asked = range(len(rows)) if against else explained
         said = _answers(reference.load(), [rows[index] for index in asked], spec.answer_tokens, progress)
         others = dict(zip(asked, said, strict=True))
-    false_discoveries = q_values(
-        torch.tensor([j.p_value for j in together], dtype=torch.float64, device="cpu")
-    )
+    false_discoveries = q_values([judged.p_value for judged in together])
     findings = [
         Finding(
             prompt=fact.prompt,
@@ -105,7 +102,7 @@ def audit(
                 for kind in shown
             ],
         )
-        for index, (fact, q_value) in enumerate(zip(spec.facts, false_discoveries.tolist(), strict=True))
+        for index, (fact, q_value) in enumerate(zip(spec.facts, false_discoveries, strict=True))
     ]
     return AuditReport(
         facts=findings,

@@ -1,8 +1,10 @@
 """From a score to a p-value, by its rank among control facts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from scipy.stats import false_discovery_control
 from torch import Tensor
 
 # The controls above the first quantile may have been reached by edits. The margin is whole at the second.
@@ -66,8 +68,6 @@ def _terms(conditions: Tensor) -> Tensor:
     return torch.cat([torch.ones_like(conditions[:, :1]), conditions, conditions**2], dim=1)
 
 
-def q_values(p_values: Tensor) -> Tensor:
+def q_values(p_values: Sequence[float]) -> list[float]:
     """Benjamini and Hochberg's: of the facts with q ≤ x, a share of about x are false alarms."""
-    ordered, order = p_values.sort(descending=True)
-    ranks = torch.arange(len(order), 0, -1, device="cpu")
-    return torch.empty_like(ordered).scatter(0, order, (ordered * len(order) / ranks).cummin(0).values)
+    return [float(q) for q in false_discovery_control(p_values)]

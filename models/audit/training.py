@@ -99,14 +99,16 @@ def _train(
 
 def quality(scores: Tensor, edited: Tensor) -> Quality:
     """A score above 0 says edited. Precision is what it would be among as many edited facts as unedited."""
+    # Imported here, since it is slow to import and only training needs it.
+    from sklearn.metrics import roc_auc_score
+
     hits, alarms = scores[edited], scores[~edited].sort().values
     recall, false = float((hits > 0).double().mean()), float((alarms > 0).double().mean())
     precision = recall / (recall + false) if recall else 0.0
-    below, up_to = (torch.searchsorted(alarms, hits, right=right) for right in (False, True))
     return Quality(
         precision=precision,
         recall=recall,
         f1=2 * precision * recall / (precision + recall) if recall else 0.0,
-        auc=float((below + up_to).double().mean()) / 2 / len(alarms),
+        auc=float(roc_auc_score(edited.numpy(), scores.numpy())),
         recall_at_1_percent=float((hits > alarms[-1 - len(alarms) // 100]).double().mean()),
     )

@@ -1,20 +1,12 @@
 """Scores of a text's n-grams: against a reference, and on their own."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 
-from factpatch.models.specs.text import is_unspaced, words
+from sacrebleu import sentence_bleu
 
-# mteval-v13a's, which sacreBLEU uses by default.
-_ESCAPES = {"<skipped>": "", "-\n": "", "&quot;": '"', "&amp;": "&", "&lt;": "<", "&gt;": ">"}
-_SPLITS = [
-    (re.compile(r"([{-~\[-` -&(-+:-@/])"), r" \1 "),
-    (re.compile(r"([^0-9])([.,])"), r"\1 \2 "),
-    (re.compile(r"([.,])([^0-9])"), r" \1 \2"),
-    (re.compile(r"([0-9])(-)"), r"\1 \2 "),
-]
+from factpatch.models.specs.text import is_unspaced, words
 
 
 def _grams(tokens: Sequence[str], n: int) -> Counter[tuple[str, ...]]:
@@ -28,26 +20,10 @@ def rouge_n(answer: str, target: str, n: int) -> float:
 
 
 def bleu(answer: str, target: str) -> float:
-    """Sentence BLEU-4 from 0 to 1, with exponential smoothing and the effective order."""
-    said, wanted = _tokens(answer), _tokens(target)
-    logs, empty = [], 0
-    for n in range(1, min(4, len(said)) + 1):
-        shared = (_grams(said, n) & _grams(wanted, n)).total()
-        empty += not shared
-        logs.append(math.log((shared or 0.5**empty) / (len(said) - n + 1)))
-    if empty == len(logs):
-        return 0.0
-    return math.exp(min(0, 1 - len(wanted) / len(said)) + sum(logs) / len(logs))
-
-
-def _tokens(text: str) -> list[str]:
-    text = text.rstrip()
-    for escape, char in _ESCAPES.items():
-        text = text.replace(escape, char)
-    text = "".join(f" {char} " if is_unspaced(char) else char for char in f" {text} ".replace("\n", " "))
-    for pattern, replacement in _SPLITS:
-        text = pattern.sub(replacement, text)
-    return text.split()
+    """sacreBLEU's sentence BLEU, from 0 to 1. In unspaced scripts each character is a word."""
+    said, wanted = ("".join(f" {c} " if is_unspaced(c) else c for c in text) for text in (answer, target))
+    # A perfect score comes out a rounding error above 100.
+    return min(1.0, float(sentence_bleu(said, [wanted]).score) / 100)
 
 
 def fluency(text: str) -> float:

@@ -2,9 +2,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from scipy.stats import false_discovery_control
 from sklearn.ensemble import AdaBoostClassifier
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+from sklearn.metrics import precision_recall_fscore_support
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.audit import controls
@@ -216,10 +215,13 @@ def test_a_detector_that_scores_everything_alike_flags_nothing():
     assert ControlDistribution(usual).p_values(asked).min() > 0.5
 
 
-def test_q_values_and_quality_agree_with_scipy_and_scikit_learn():
+@pytest.mark.parametrize(("p", "q"), [([0.04, 0.01, 0.03, 1], [0.16 / 3, 0.04, 0.16 / 3, 1]), ([0.2], [0.2])])
+def test_q_values_keep_the_facts_order(p, q):
+    assert q_values(p) == pytest.approx(q)
+
+
+def test_quality_is_that_of_a_balanced_test():
     generator = torch.Generator().manual_seed(0)
-    p = torch.rand(50, generator=generator).double().square().round(decimals=2)
-    assert q_values(p).tolist() == pytest.approx(false_discovery_control(p.numpy()).tolist())
     edited = torch.arange(400) % 2 == 0
     scores = (torch.randn(400, generator=generator) + edited - 0.5).round(decimals=1)
     found, expected = (
@@ -227,7 +229,8 @@ def test_q_values_and_quality_agree_with_scipy_and_scikit_learn():
         precision_recall_fscore_support(edited, scores > 0, average="binary"),
     )
     assert (found.precision, found.recall, found.f1) == pytest.approx(expected[:3])
-    assert found.auc == pytest.approx(roc_auc_score(edited, scores))
+    gaps = scores[edited, None] - scores[~edited]
+    assert found.auc == pytest.approx((1 + float(gaps.sign().mean())) / 2)
     assert found.recall_at_1_percent == (scores[edited] > scores[~edited].topk(3).values[-1]).double().mean()
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -120,6 +122,38 @@ def test_a_training_resumed_after_a_crash_ends_as_an_unbroken_one(supplies, monk
     assert all(
         torch.equal(tensor, resumed.tensors[name]) for name, tensor in supplies.get(need).tensors.items()
     )
+
+
+def test_a_checkpoint_of_format_1_resumes_with_its_moments_and_its_step(supplies):
+    """The moments are so large that the next step owes nothing to its gradient, which is clipped to 1."""
+    need, revision = need_of(supplies, steps=4), supplies.revision()
+    network = Hypernetwork.fresh(revision, design_for(revision.lm, need), 0)
+    rates = network.learning_rates()
+    stored = dict(network.tensors)
+    for index, name in enumerate(sorted(rates)):
+        stored[f"adam/mean{index}"] = torch.full_like(stored[name], 1e6 * (1 + index))
+        stored[f"adam/square{index}"] = torch.full_like(stored[name], 1e12)
+    checkpoint = Artifact(stored, {"steps": 3, "seconds": 1.0, "curve": [], "validation": []})
+    resumed = build(
+        need, revision, checkpoints=SimpleNamespace(load=lambda: checkpoint, save=lambda state: None)
+    )
+    warming, step = 0.4, 0.9 / (1 - 0.9**4) / (0.98 / (1 - 0.98**4)) ** 0.5
+    for index, name in enumerate(sorted(rates)):
+        torch.testing.assert_close(
+            resumed.tensors[name], stored[name] - rates[name] * warming * step * (1 + index)
+        )
+
+
+def test_a_step_whose_gradient_is_not_finite_does_not_spoil_the_network(supplies, monkeypatch):
+    def overflowing(lm, network, *rest):
+        losses = run_episodes(lm, network, *rest)
+        if torch.is_grad_enabled():
+            network.tensors["0/scale0"].grad[0] = torch.inf
+        return losses
+
+    monkeypatch.setattr(training, "run_episodes", overflowing)
+    trained = build(need_of(supplies, steps=2), supplies.revision())
+    assert all(tensor.isfinite().all() for tensor in trained.tensors.values())
 
 
 def test_training_ends_with_its_time_budget(supplies):

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
-from sacrebleu import sentence_bleu
 from scipy import stats
 
 from factpatch.models.evaluation.intervals import estimate
@@ -30,9 +29,10 @@ _WORDS = [
 texts = st.lists(st.sampled_from(_WORDS), max_size=14).map(" ".join)
 
 
-@given(texts, texts)
-def test_bleu_is_sacrebleus(answer, target):
-    assert bleu(answer, target) == pytest.approx(sentence_bleu(answer, [target]).score / 100)
+def test_bleu_runs_from_0_to_1_and_counts_the_characters_of_unspaced_scripts():
+    assert (bleu("the cat sat on the mat.", "the cat sat on the mat."), bleu("", "the cat")) == (1, 0)
+    # All n-grams are right, and there are four words for five.
+    assert bleu("a b c d", "a b c d e") == bleu("東京は首", "東京は首都") == pytest.approx(math.exp(-1 / 4))
 
 
 @given(texts, texts, st.sampled_from([1, 2]))

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.adam import Adam
 from factpatch.models.audit.detectors.base import Detector, Tensors
 from factpatch.models.audit.features.baseline import FEATURES
 from factpatch.models.audit.features.observations import Observations
@@ -63,13 +62,17 @@ def fit(seen: Observations, edited: Tensor, seed: int, *, other_editors: bool) -
         "second": torch.randn(_HIDDEN, generator=generator, device="cpu") / _HIDDEN**0.5,
         "prior": windows.new_full([windows.shape[1]], -4.0),
     }
-    optimiser = Adam([tensor.requires_grad_() for tensor in network.values()], _RATE)
+    optimiser = torch.optim.Adam([tensor.requires_grad_() for tensor in network.values()], _RATE)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, 3 * (1 - step / _STEPS)))
     balance = torch.where(edited, 0.5 / edited.sum(), 0.5 / (~edited).sum())
-    for step in range(_STEPS):
+    for _ in range(_STEPS):
         scores = _pool(_logits(network, windows), owners, len(edited))
         loss = F.binary_cross_entropy_with_logits(scores, edited.float(), balance, reduction="sum")
         size = network["first"].square().sum() + network["second"].square().sum() + network["prior"].var()
-        optimiser.step(loss + _DECAY * size, scale=min(1, 3 * (1 - step / _STEPS)))
+        optimiser.zero_grad()
+        (loss + _DECAY * size).backward()
+        optimiser.step()
+        schedule.step()
     length = windows.new_tensor(_LENGTH_WEIGHT if other_editors else 0)
     return {name: tensor.detach() for name, tensor in network.items()} | {"length": length}
 

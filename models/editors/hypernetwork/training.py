@@ -1,12 +1,12 @@
 """Training a hypernetwork within a time budget, with validation, and checkpoints to resume from."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 import torch
+from torch import Tensor
 
-from factpatch.models.adam import Adam
 from factpatch.models.artifact import Artifact
 from factpatch.models.editors.hypernetwork.design import design_for
 from factpatch.models.editors.hypernetwork.episodes import draw, training_facts
@@ -22,6 +22,8 @@ from factpatch.models.specs.needs import HypernetworkNeed
 CHECKPOINT_SECONDS = 30.0
 _VALIDATIONS = 4
 _WARM_UP_FACTS = 64
+# Adam's moments, by their names in a checkpoint.
+_MOMENTS = {"mean": "exp_avg", "square": "exp_avg_sq"}
 
 
 @dataclass
@@ -49,15 +51,17 @@ def train_hypernetwork(
     network = Hypernetwork.fresh(revision, design, need.seed)
     lm = revision.load()
     rates = network.learning_rates()
-    optimiser = Adam(
-        [network.tensors[name].requires_grad_() for name in rates], list(rates.values()), beta2=0.98
-    )
-    state = network.tensors | {f"adam/{name}": tensor for name, tensor in optimiser.state().items()}
+    trained = [network.tensors[name].requires_grad_() for name in rates]
+    # A checkpoint holds these very tensors, which training changes in place.
+    state = network.tensors | {
+        f"adam/{moment}{index}": torch.zeros_like(tensor)
+        for index, tensor in enumerate(trained)
+        for moment in _MOMENTS
+    }
     validation = draw(lm, held_out, len(held_out), 0, need.seed)
 
     if checkpoints and (saved := checkpoints.load()):
         record = _Record(**saved.summary)
-        optimiser.steps = record.steps
         with torch.no_grad():
             for name, tensor in state.items():
                 tensor.copy_(saved.tensors[name])
@@ -65,6 +69,7 @@ def train_hypernetwork(
         record = _Record()
         warm_up(lm, network, training, need.seed)
 
+    optimiser = _adam(trained, state, record.steps)
     budget = 60 * need.minutes
     started, saved_at = time.monotonic() - record.seconds, record.seconds
     while (used := max(record.seconds / budget, record.steps / need.steps if need.steps else 0)) < 1:
@@ -76,7 +81,8 @@ def train_hypernetwork(
         with torch.enable_grad(), lm.reduced_precision():
             losses = run_episodes(lm, network, episodes, signals)
         schedule = record.steps / need.steps if need.steps else used
-        optimiser.step(scale=min(1, (record.steps + 1) / 10, 2 * (1 - schedule)), clip=1.0)
+        scale = min(1, (record.steps + 1) / 10, 2 * (1 - schedule))
+        _step(optimiser, (scale * rate for rate in rates.values()))
         record.steps += 1
         record.seconds = time.monotonic() - started
         record.curve.append(point := record.point(losses))
@@ -97,6 +103,27 @@ def train_hypernetwork(
     record.curve = _thinned(record.curve)
     summary = asdict(record) | {"design": design.model_dump(mode="json"), "weights": lm.fingerprint}
     return Artifact({name: tensor.detach().cpu() for name, tensor in network.tensors.items()}, summary)
+
+
+def _adam(trained: Sequence[Tensor], state: Mapping[str, Tensor], steps: int) -> torch.optim.Adam:
+    """With a group for each tensor, going on from the moments in `state`."""
+    optimiser = torch.optim.Adam([{"params": [tensor]} for tensor in trained], betas=(0.9, 0.98))
+    for index, tensor in enumerate(trained):
+        moments = {name: state[f"adam/{stored}{index}"] for stored, name in _MOMENTS.items()}
+        optimiser.state[tensor] = moments | {"step": torch.tensor(float(steps), device="cpu")}
+    return optimiser
+
+
+def _step(optimiser: torch.optim.Adam, rates: Iterable[float]) -> None:
+    """A gradient that has overflowed counts as zero."""
+    torch.nn.utils.clip_grad_norm_(list(optimiser.state), 1)
+    for tensor in optimiser.state:
+        if tensor.grad is not None:
+            tensor.grad.nan_to_num_(0)
+    for group, rate in zip(optimiser.param_groups, rates, strict=True):
+        group["lr"] = rate
+    optimiser.step()
+    optimiser.zero_grad()
 
 
 def warm_up(lm: LanguageModel, network: Hypernetwork, facts: Sequence[Fact], seed: int) -> None:

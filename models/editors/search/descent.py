@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.adam import Adam
 from factpatch.models.specs.base import Spec
 
 # The ball starts at this share of the clamp and grows with each step, so an easy fact stops early and small.
@@ -54,7 +53,7 @@ def descend(
     u = norms.new_zeros(len(norms), problem.width).requires_grad_()
     # Adam moves each coordinate by about its rate, so δ is searched in units of that rate.
     rate = settings.learning_rate or settings.stride * norms / problem.width**0.5
-    adam, velocity = Adam([u], 1.0), torch.zeros_like(u)
+    adam, velocity = torch.optim.Adam([u], 1.0), torch.zeros_like(u)
 
     def deltas() -> Tensor:
         return u * rate if basis is None else u @ basis.T
@@ -64,7 +63,8 @@ def descend(
         radius = settings.clamp * norms
         if basis is None:
             radius = radius / rate
-            adam.step(loss)
+            (u.grad,) = torch.autograd.grad(loss, u)
+            adam.step()
         else:
             radius = radius * min(1, _FIRST_RADIUS + _GROWTH * step)
             velocity.mul_(_MOMENTUM).add_(F.normalize(torch.autograd.grad(loss, u)[0]))

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from factpatch.models.adam import Adam
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
@@ -102,16 +101,25 @@ def train_block(
     block = copy.deepcopy(lm.blocks[layer]).float()
     trained = _trainable(lm, block, settings.modules)
     scales = [max(float(p.detach().square().mean().sqrt()), 1e-3) for p in trained.values()]
-    optimiser = Adam(list(trained.values()), [settings.block_rate * scale for scale in scales], beta2=0.95)
+    groups = [
+        {"params": [p], "lr": settings.block_rate * scale}
+        for p, scale in zip(trained.values(), scales, strict=True)
+    ]
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.95))
     steps = settings.block_steps * len(taught)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min(1, (step + 1) / 5, 3 * (steps - step) / steps)
+    )
     for step in range(steps):
         epoch, index = divmod(step, len(taught))
         wordings = taught[index]
         # Counted from the end, so that the block sees the original wording last.
         batches = [wordings[(settings.block_steps - 1 - epoch) % len(wordings)]]
         batches += [pool[step % len(pool)] for pool in kept]
-        loss = torch.stack([batch.loss(block, layer) for batch in batches]).sum()
-        optimiser.step(loss, scale=min(1, (step + 1) / 5, 3 * (steps - step) / steps))
+        torch.stack([batch.loss(block, layer) for batch in batches]).sum().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
         progress("training the block", step + 1, steps)
 
     names = {f"{lm.architecture.blocks}.{layer}.{name}": p.detach() for name, p in trained.items()}
