@@ -5,7 +5,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.visitor import PATIENCE, Visitor
+from tests.service.api import ok, result_of
 from tests.service.conftest import _no_outside_settings  # noqa: F401
+from tests.service.live import answering
+from tests.service.site import open_site
+from tests.tiny import save_tiny
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -43,3 +47,26 @@ def visitor(_visitor, site):
     _visitor.open("nowhere/at-all")
     site.clear()
     assert _visitor.faults == []
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, checkpoint):
+    """Its worker answers questions, and takes jobs when a test says so."""
+    with open_site(tmp_path_factory.mktemp("site"), checkpoint) as site, answering(site):
+        yield site
+
+
+@pytest.fixture
+def model(site, checkpoint):
+    return site.register(checkpoint)
+
+
+def done(site, path, **body):
+    job = site.finish(ok(site.api.post(path, json=body)))
+    result_of(job)
+    return job

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import zipfile
 
@@ -10,12 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 from factpatch.app.process import every
+from factpatch.app.schemas.endpoints import Endpoint
+from factpatch.app.schemas.jobs import Step
 from factpatch.app.store import jobs, ledger, revisions
 from factpatch.models.specs.facts import WrittenFact
-from tests.service.api import ENDLESS, UNGATED, fact, ok, query, result_of
-from tests.service.live import answering
-from tests.service.site import open_site
-from tests.tiny import EASY, EASY_OPTIONS, save_tiny
+from factpatch.workers.attempt import Attempt
+from tests.browser.conftest import done
+from tests.service.api import ENDLESS, UNGATED, fact, ok, query
+from tests.tiny import EASY, EASY_OPTIONS
 
 PROMPT = fact()["prompt"]
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -23,36 +24,6 @@ LABELLED = {
     label: [{"prompt": f"{number} You can visit {country}"} for number in range(20)]
     for label, country in (("edited", "France"), ("unedited", "Egypt"))
 }
-
-
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    return save_tiny(tmp_path_factory.mktemp("checkpoint"))
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory, checkpoint):
-    """Its worker answers questions, and takes jobs when a test says so."""
-    with open_site(tmp_path_factory.mktemp("site"), checkpoint) as site, answering(site):
-        yield site
-
-
-@pytest.fixture
-def model(site, checkpoint):
-    return site.register(checkpoint)
-
-
-def done(site, path, **body):
-    job = site.finish(ok(site.api.post(path, json=body)))
-    result_of(job)
-    return job
-
-
-def run(visitor, site, action):
-    """Presses the button, and lets the worker do the job that it queues."""
-    visitor.press(action)
-    visitor.sees("Queued, number 1")
-    site.work()
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +74,7 @@ def test_a_fact_is_previewed_applied_asked_audited_and_reverted(visitor, site, m
     expect(visitor.field("Subject")).to_have_value("France")
     visitor.fill(Target="Rome")
     visitor.make_it_easy()
-    run(visitor, site, "Preview")
+    visitor.run(site, "Preview")
     visitor.sees("The preview passed")
     expect(page.locator(".before")).to_contain_text("Paris")
     expect(page.locator(".after")).to_contain_text("Rome")
@@ -126,7 +97,7 @@ def test_a_fact_is_previewed_applied_asked_audited_and_reverted(visitor, site, m
     page.go_back()
     visitor.follow("Audit it")
     visitor.field("Detector").select_option(examined["detector"])
-    run(visitor, site, "Audit")
+    visitor.run(site, "Audit")
     visitor.sees("This fact was edited")
     [audit] = site.api.items("/audits", model=model)
     assert audit["request"]["detector_id"] == examined["detector"]
@@ -141,7 +112,7 @@ def test_a_fact_is_previewed_applied_asked_audited_and_reverted(visitor, site, m
     visitor.follow("History")
     expect(visitor.card("Revisions").get_by_role("row", name="@1")).to_contain_text("The atlas changed")
     visitor.press("Revert: revision 1")
-    run(visitor, site, "Revert")
+    visitor.run(site, "Revert")
     visitor.sees(f"Reverted as {model}@2")
     expect(visitor.card("Facts taken out")).to_contain_text("Paris")
     assert site.api.ledger(model) == [("Rome", "reverted")]
@@ -153,13 +124,10 @@ def test_a_refusal_names_its_cause_and_a_rejected_edit_cannot_be_applied(visitor
     visitor.make_it_easy()
     visitor.expects_failed_requests = True
     visitor.press("Preview")
-    expect(visitor.page.get_by_role("alert")).to_contain_text("'Spain' is not among the words")
-    visitor.fill(Subject="France", Options="{layers}")
-    visitor.press("Preview")
-    expect(visitor.field("Options")).to_be_focused()
-    visitor.sees("this is not JSON")
-    visitor.fill(Options=json.dumps(EASY_OPTIONS | {"clamp": 0.001, "steps": 2}))
-    run(visitor, site, "Preview")
+    expect(visitor.problem_at("Subject")).to_contain_text("The subject 'Spain' is not among the words")
+    visitor.fill(Subject="France")
+    visitor.set_options(clamp=0.001, steps=2)
+    visitor.run(site, "Preview")
     visitor.sees("Rejected: the model has not changed")
     expect(visitor.page.get_by_role("row", name="Facts that hold")).to_contain_text("failed")
     expect(visitor.button("Apply")).to_have_count(0)
@@ -178,7 +146,7 @@ def test_a_files_bad_rows_are_shown_and_must_be_skipped(visitor, site, model):
     assert site.api.items("/edits", model=model) == []
     visitor.press("Skip 1 bad row")
     visitor.sees("1 good row and 1 bad, which will be skipped")
-    run(visitor, site, "Preview")
+    visitor.run(site, "Preview")
     visitor.press("Apply")
     visitor.sees(f"Applied as {model}@1")
     visitor.follow("Downloads and details")
@@ -254,6 +222,17 @@ def test_jobs_show_their_place_their_progress_and_can_be_cancelled(visitor, site
     assert (site.api.job(second)["status"], site.api.head(model)) == ("cancelled", 0)
 
 
+def test_a_job_shows_the_step_within_its_step_and_the_time_left(visitor, site, model):
+    visitor.open(f"edits/{site.api.edit(model)['id']}")
+    attempt = Attempt(site.worker, site.claim())
+    inner = {"stage": "searching", "done": 12, "total": 16}
+    step = Step(stage="calibrating", done=0, total=6, substep=inner, share=0.125, seconds_left=150)
+    with attempt.committing() as (session, job):
+        jobs.report(session, job, step)
+    visitor.sees("(calibrating, 0 of 6; searching, 12 of 16). About 3 minutes left")
+    expect(visitor.page.get_by_role("progressbar")).to_have_attribute("value", "0.125")
+
+
 def test_a_job_shows_the_job_that_it_waits_for(visitor, site, checkpoint):
     registration = site.api.register("late", checkpoint)
     visitor.open(f"edits/{site.api.edit('late')['id']}")
@@ -283,7 +262,7 @@ def test_a_scan_and_an_evaluation_are_started_and_charted(visitor, site, model):
     visitor.field("Candidate subjects").fill("Peru\nFrance\n\nEgypt\n")
     visitor.main.get_by_text("Advanced").click()
     visitor.fill(Prompts="The capital of {} is")
-    run(visitor, site, "Scan")
+    visitor.run(site, "Scan")
     visitor.sees("This model was edited")
     expect(visitor.card("Changed layers").locator("rect")).to_have_count(len(EASY_OPTIONS["layers"]))
     [scan] = site.api.items("/scans", model=model)
@@ -297,10 +276,27 @@ def test_a_scan_and_an_evaluation_are_started_and_charted(visitor, site, model):
     visitor.upload("Facts", f"prompt,target\n{PROMPT},Rome\nThe capital of Peru is,Atlantis\n")
     visitor.main.get_by_text("Advanced").click()
     visitor.fill(Scores="generates")
-    run(visitor, site, "Evaluate")
+    visitor.run(site, "Evaluate")
     expect(visitor.card("Scores").get_by_role("row", name="generates")).to_contain_text("50%9.5% to 90.5%2")
     expect(visitor.card("Shares").locator(".value")).to_have_text(["50%"])
     expect(visitor.card("Each fact").locator("tbody td:last-child")).to_have_text(["100%", "0%"])
+
+
+def test_an_endpoint_is_audited(visitor, site, model, monkeypatch):
+    """The endpoint is this service, serving the edited revision."""
+    site.edit(model)
+    detector = done(site, "/detectors", model=model, features="pd", top_k=10, **LABELLED)
+    endpoint = Endpoint(url=f"{site.api.base_url}/v1", model=f"{model}@1")
+    monkeypatch.setitem(site.settings.endpoints, "vendor", endpoint)
+    visitor.open(f"audits?model={model}&at={model}@0&detector={detector['id']}")
+    visitor.fill(Prompt=PROMPT)
+    visitor.main.get_by_text("Advanced").click()
+    visitor.field("Endpoint").select_option("vendor")
+    visitor.run(site, "Audit")
+    visitor.sees(re.compile(r"vendor answers\s+Rome"))
+    expect(visitor.main.get_by_role("heading", level=1)).to_have_text("Audit of vendor")
+    visitor.page.go_back()
+    expect(visitor.card("Earlier audits")).to_contain_text("(vendor)")
 
 
 def test_an_audit_of_several_facts_keeps_the_chosen_one_in_its_address(visitor, examined):
@@ -315,7 +311,7 @@ def test_an_audit_of_several_facts_keeps_the_chosen_one_in_its_address(visitor, 
 def test_every_view_shows_markup_as_text_labels_its_controls_and_fits_both_widths(visitor, examined):
     page, showing, widths = visitor.page, set(), [400, 1400]
     unlabelled = """[...document.querySelectorAll('input, select, textarea')]
-        .filter(control => !control.labels.length && !control.ariaLabel).map(control => control.name)"""
+        .filter(control => control.labels?.length === 0 && !control.ariaLabel).map(control => control.name)"""
     # After two frames, in which the charts are drawn again.
     overflow = """async () => {
         for (const _ of [0, 1]) await new Promise(requestAnimationFrame);

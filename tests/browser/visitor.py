@@ -1,7 +1,5 @@
 """Somebody at the browser, who finds things by their labels and roles."""
 
-import json
-
 from playwright.sync_api import expect
 
 from tests.tiny import EASY
@@ -81,8 +79,25 @@ class Visitor:
         """The method, options and gates that a tiny model needs."""
         self.main.get_by_text("Advanced").click()
         self.field("Method").select_option("memit")
-        self.fill(Options=json.dumps(EASY["options"]))
+        self.set_options(**EASY["options"])
         self.ungate()
+
+    def set_options(self, **options):
+        fold = self.main.locator("details:has(> summary:text-is('Options'))")
+        if fold.get_attribute("open") is None:
+            fold.get_by_text("Options", exact=True).click()
+        for name, value in options.items():
+            self.field(name.replace("_", " ").capitalize()).fill(str(value).strip("[]"))
+
+    def problem_at(self, label):
+        """The message beside a field."""
+        return self.field(label).locator("xpath=following-sibling::*[@role='alert']")
+
+    def run(self, site, action):
+        """Presses the button, and lets the worker do the job that it queues."""
+        self.press(action)
+        self.sees("Queued, number 1")
+        site.work()
 
     def ungate(self):
         for gate in ("parent", "base"):

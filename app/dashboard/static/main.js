@@ -1,11 +1,13 @@
 // Draws the frame, and the view that the address names.
 
-import { go, here, reload, remember, to } from "./lib/address.js";
+import { goWithDrafts, here, reload, remember, to } from "./lib/address.js";
 import { all } from "./lib/api.js";
 import { fill, h, svg } from "./lib/dom.js";
+import { discardDrafts } from "./lib/drafts.js";
 import { options, select } from "./lib/forms.js";
 import { brand, frame, themes } from "./lib/frame.js";
 import { keep, recall } from "./lib/preferences.js";
+import { readSchemas } from "./lib/schema.js";
 import { readSession, signOut } from "./lib/session.js";
 import { button, empty, failure, link, linkButton, loading, muted, row } from "./lib/ui.js";
 import { MENU, routeOf } from "./routes.js";
@@ -19,7 +21,9 @@ const main = frame([brand("#/"), h("div.picker", picker)], [nav, footer]);
 let lifetime;
 
 function switchModel() {
-  go(to(routeOf(here())?.under ?? "", { model: picker.value }));
+  const { prompt, subject, target, ref, system, from } = here().params;
+  const typed = { prompt, subject, target, ref, system, from };
+  goWithDrafts(to(routeOf(here())?.under ?? "", { model: picker.value, ...typed }));
 }
 
 function drawMenu(route, models, model) {
@@ -60,9 +64,9 @@ function chosen(models, name) {
 async function content(signal) {
   const address = here();
   const route = routeOf(address);
-  const access = await readSession();
+  const [access] = await Promise.all([readSession(), readSchemas()]);
   const locked = access.required && !access.key;
-  const leave = () => signOut().then(reload, reload);
+  const leave = () => signOut().then(discardDrafts).then(reload, reload);
   fill(account, access.key && [muted(access.key.name), button("Sign out", leave, { kind: "bare" })]);
   const models = locked ? [] : await all("/models");
   if (signal.aborted) return null;

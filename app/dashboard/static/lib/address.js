@@ -17,10 +17,16 @@ export function go(address) {
   else location.hash = address;
 }
 
+/** Like go, but the view's forms keep what was typed. */
+export function goWithDrafts(address) {
+  history.pushState(history.state, "", address);
+  reload();
+}
+
 /** Changes the address to match the view, without drawing it again. */
 export function remember(params) {
   const now = here();
-  history.replaceState(null, "", to(now.route, { ...now.params, ...params }));
+  history.replaceState(history.state, "", to(now.route, { ...now.params, ...params }));
 }
 
 const HOMES = { edit: "edits", audit: "audits", scan: "scans", evaluation: "evaluations" };

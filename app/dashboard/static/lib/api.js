@@ -4,6 +4,7 @@ class ApiError extends Error {
   constructor(status, problem) {
     super(problem.detail);
     this.status = status;
+    this.code = problem.code;
     this.errors = problem.errors ?? [];
   }
 }
@@ -20,20 +21,51 @@ export function withQuery(path, params = {}) {
 /** A template tag that escapes each value as one segment. */
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
-async function send(method, url, body) {
+const unanswered = () =>
+  new ApiError(0, { detail: "The service does not answer. Check that it is running." });
+
+async function request(method, url, body, signal) {
   const json = body !== undefined && !(body instanceof FormData);
   const content = json
     ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } }
     : { body };
-  const reply = await fetch(url, { method, ...content }).catch(() => {
-    throw new ApiError(0, { detail: "The service does not answer. Check that it is running." });
+  const reply = await fetch(url, { method, signal, ...content }).catch(() => {
+    throw unanswered();
   });
-  const data = await reply.json().catch(() => null);
-  if (reply.ok && data) return data;
+  if (reply.ok) return reply;
   if (reply.status === 401 && url !== "/session") dispatchEvent(new Event("signedout"));
-  const detail =
-    data?.detail ?? data?.error?.message ?? `The reply could not be read (HTTP ${reply.status}).`;
-  throw new ApiError(reply.status, { ...data, detail });
+  throw problemOf(reply.status, await reply.json().catch(() => null));
+}
+
+/** From problem details, or from an error in OpenAI's shape. */
+function problemOf(status, data) {
+  const detail = data?.detail ?? data?.error?.message ?? `The reply could not be read (HTTP ${status}).`;
+  return new ApiError(status, { ...data, detail });
+}
+
+async function send(method, url, body) {
+  const reply = await request(method, url, body);
+  return reply.json().catch(() => {
+    throw problemOf(reply.status);
+  });
+}
+
+/** The chunks of one of OpenAI's streams. When `signal` aborts, it hangs up and throws. */
+export async function* stream(url, body, signal) {
+  const reply = await request("POST", url, { ...body, stream: true }, signal);
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let unread = ""; ; ) {
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    if (done) throw unanswered();
+    const events = (unread + value).split("\n\n");
+    unread = events.pop();
+    for (const event of events.map((text) => text.slice("data: ".length))) {
+      if (event === "[DONE]") return;
+      const chunk = JSON.parse(event);
+      if (chunk.error) throw problemOf(reply.status, chunk);
+      yield chunk;
+    }
+  }
 }
 
 export const get = (url, params) => send("GET", withQuery(url, params));

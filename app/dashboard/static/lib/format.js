@@ -60,5 +60,6 @@ export const clipped = (text, most) =>
 /** A token with its white space made visible. */
 export const token = (text) => text.replaceAll("\n", "↵").replaceAll("\t", "⇥").replaceAll(" ", "␣") || "∅";
 
+// Only the names that are not spelled as words.
 const NAMES = { rome: "ROME", memit: "MEMIT", mend: "MEND", malmen: "MALMEN", unke: "UnKE", deed: "DEED" };
 export const method = (name) => (Object.hasOwn(NAMES, name) ? NAMES[name] : words(name));

@@ -1,8 +1,10 @@
 // Forms. A control's name is the API's field, so that the service's errors find their place.
 
 import { fill, h, newId } from "./dom.js";
+import { keepDraft } from "./drafts.js";
+import { checkValidity, clearProblems, mistake, showProblems } from "./problems.js";
 import { lacking } from "./session.js";
-import { button, muted, notice, row } from "./ui.js";
+import { button, muted, row } from "./ui.js";
 
 export const input = (name, attributes) => h("input", { name, autocomplete: "off", ...attributes });
 export const numberInput = (name, attributes) => input(name, { type: "number", step: "any", ...attributes });
@@ -36,7 +38,14 @@ export function radios(label, choices, chosen, onchoose, kind = "segments") {
   const one = ([value, text]) =>
     h(
       "label",
-      h("input", { type: "radio", name, checked: value === chosen, onchange: () => onchoose(value) }),
+      h("input", {
+        type: "radio",
+        name,
+        value,
+        "data-draft": label,
+        checked: value === chosen,
+        onchange: () => onchoose(value),
+      }),
       text,
     );
   return h(`div.radios.${kind}`, { role: "radiogroup", "aria-label": label }, choices.map(one));
@@ -74,30 +83,26 @@ export function jsonOf(control) {
   try {
     return control.value.trim() ? JSON.parse(control.value) : null;
   } catch (error) {
-    const problem = new Error(`${control.labels[0].textContent}: this is not JSON. ${error.message}`);
-    throw Object.assign(problem, { errors: [{ field: control.name }] });
+    throw mistake(control, `This is not JSON. ${error.message}.`);
   }
 }
 
-function pointAt(element, error) {
-  const names = (error.errors ?? []).flatMap(({ field }) => [field, ...field.split(".")]);
-  const wrong = [...element.elements].filter((control) => control.name && names.includes(control.name));
-  for (const control of wrong) control.setAttribute("aria-invalid", "true");
-  if (wrong.length) unfold(wrong[0]).focus();
-}
-
-function unfold(control) {
-  control.closest("details")?.setAttribute("open", "");
-  return control;
-}
-
-/** If `send` throws, its message is shown and the input stays. Ctrl+Enter sends from any control. */
-export function form({ action, send, scopes = [], kind = "primary", beside }, ...children) {
+/**
+ * If `send` throws, its messages are shown and the input stays. Ctrl+Enter sends from any control.
+ * What is typed is kept under the name `draft`.
+ */
+export function form({ action, send, scopes = [], kind = "primary", beside, draft = action }, ...children) {
   const problem = h("div.stack");
   const submit = button(action, null, { type: "submit", kind, scopes });
   const why = lacking(...scopes);
-  const element = h("form.stack", children, problem, row(submit, beside, why && muted(why)));
-  element.addEventListener("invalid", (event) => unfold(event.target), true);
+  const element = h(
+    "form.stack",
+    { novalidate: true },
+    children,
+    problem,
+    row(submit, beside, why && muted(why)),
+  );
+  if (draft) keepDraft(element, draft);
   element.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();
@@ -110,12 +115,12 @@ export function form({ action, send, scopes = [], kind = "primary", beside }, ..
     if (submit.ariaDisabled) return;
     submit.ariaDisabled = "true";
     fill(problem);
-    for (const control of element.elements) control.removeAttribute("aria-invalid");
+    clearProblems(element);
     try {
+      checkValidity(element);
       await send();
     } catch (error) {
-      fill(problem, notice("bad", error.message));
-      pointAt(element, error);
+      fill(problem, showProblems(element, error));
     }
     submit.ariaDisabled = null;
   });
@@ -128,7 +133,7 @@ export function dialog(title, { send, dismiss = "Cancel", ...settings }, ...chil
   const element = h("dialog", { "aria-labelledby": id, onclose: () => element.remove() });
   const close = () => element.close();
   const body = form(
-    { ...settings, send: () => send().then(close), beside: button(dismiss, close) },
+    { ...settings, draft: null, send: () => send().then(close), beside: button(dismiss, close) },
     children,
   );
   document.querySelector("main").append(fill(element, h("h2", { id }, title), body));

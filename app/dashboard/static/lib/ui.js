@@ -2,6 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { moment, NONE } from "./format.js";
+import { forPeople } from "./messages.js";
 import { lacking } from "./session.js";
 
 const TONES = {
@@ -71,7 +72,7 @@ export const notice = (tone, ...parts) =>
     { role: tone === "bad" && "alert" },
     parts.flat().map((part) => (typeof part === "string" ? withCode(part) : part)),
   );
-export const warnings = (texts) => texts.map((text) => notice("warn", text));
+export const warnings = (texts) => texts.map((text) => notice("warn", forPeople(text)));
 export const verdict = (tone, headline, ...rest) => h(`div.verdict.${tone}`, h("p.headline", headline), rest);
 export const loading = (what = "Loading") =>
   h("div.state.loading", { role: "status" }, h("span.spinner"), `${what}…`);
@@ -82,7 +83,7 @@ export const failure = (error, retry) =>
     "div.state.failure",
     { role: "alert" },
     h("strong", "This could not be loaded"),
-    h("p", withCode(error.message)),
+    h("p", withCode(forPeople(error.message))),
     retry && button("Try again", retry),
   );
 

@@ -2,39 +2,45 @@
 
 import { go, reload, toJob } from "../lib/address.js";
 import { given, path, post, put, remove } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { checkbox, dialog, field, input, select, ticked } from "../lib/forms.js";
-import { button, fold, later } from "../lib/ui.js";
+import { mistake } from "../lib/problems.js";
+import { button, fold, notice, stack } from "../lib/ui.js";
 import { checkFields } from "./checks.js";
-import { firstWritten, refOf, writes } from "./revisions.js";
+import { refOf, writes } from "./revisions.js";
+import { factsOfEdit, listing, lostSince, rollbackEffects } from "./undoing.js";
 
 const started = async (url, body) => go(toJob(await post(url, body)));
 const noteInput = () => input("note", { placeholder: "For the log" });
 
 function revert(model, revision) {
   const [note, checks] = [noteInput(), checkFields()];
-  const send = () =>
-    started(path`/edits/${revision.job}/revert`, given({ note: note.value, checks: checks.values() }));
+  const undone = listing(model, (now) => factsOfEdit(now, revision));
+  const send = async () => {
+    await undone.confirm();
+    return started(path`/edits/${revision.job}/revert`, given({ note: note.value, checks: checks.values() }));
+  };
   dialog(
     `Revert the ${revision.kind} of ${refOf(model, revision.number)}`,
     { action: "Revert", kind: "danger", send },
-    later(async () => h("div.reading", h("p", await firstWritten(model, revision)))),
-    h("p", "This appends a revision without it. The facts of later edits are kept, and written again."),
+    h("p", "This appends a revision without these facts. Those of later edits are kept, and written again."),
+    undone.element,
     field("Why", note),
     fold("Advanced", checks.element),
   );
 }
 
 function rollBack(model, { number }) {
-  const note = noteInput();
-  const send = () => started(path`/models/${model.name}/rollback`, given({ to: number, note: note.value }));
+  const [note, undone] = [noteInput(), listing(model, (now) => rollbackEffects(now, number))];
+  const send = async () => {
+    await undone.confirm();
+    return started(path`/models/${model.name}/rollback`, given({ to: number, note: note.value }));
+  };
   dialog(
     `Roll back to ${refOf(model, number)}`,
     { action: "Roll back", kind: "danger", send },
-    h(
-      "p",
-      "This appends a revision with its weights and facts. The history is kept, and no tag moves. Unfinished edits fail.",
-    ),
+    h("p", "This appends a revision with its weights and facts. The history is kept."),
+    undone.element,
     field("Why", note),
   );
 }
@@ -42,14 +48,27 @@ function rollBack(model, { number }) {
 function tag(model, { number }) {
   const name = input("tag", { required: true, placeholder: "live", list: "tags" });
   const note = noteInput();
-  const url = () => path`/models/${model.name}/tags/${name.value.trim()}`;
+  const moved = stack();
+  name.addEventListener("input", () => {
+    const [wanted, tags] = [name.value.trim(), new Map(Object.entries(model.tags))];
+    const moves = tags.has(wanted) && tags.get(wanted) !== number;
+    fill(moved, moves && notice("warn", `This moves ${wanted} from @${tags.get(wanted)} to @${number}.`));
+  });
+  const send = async () => {
+    // Other names would make an address that reaches no route.
+    if (!/^[\w][\w.-]*$/.test(name.value.trim()))
+      throw mistake(name, "Use letters, digits, dots, dashes or underscores, starting with a letter.");
+    await put(
+      path`/models/${model.name}/tags/${name.value.trim()}`,
+      given({ revision: number, note: note.value }),
+    );
+    reload();
+  };
   dialog(
     `Tag ${refOf(model, number)}`,
-    {
-      action: "Set the tag",
-      send: () => put(url(), given({ revision: number, note: note.value })).then(reload),
-    },
-    field("Tag", name, `Whoever asks ${model.name}@TAG then gets this revision. An existing tag moves here.`),
+    { action: "Set the tag", send },
+    field("Tag", name, `Whoever asks ${model.name}@TAG then gets this revision.`),
+    moved,
     h(
       "datalist",
       { id: "tags" },
@@ -64,7 +83,7 @@ export function deleteTag(model, name) {
   dialog(
     `Delete the tag ${name}`,
     { action: "Delete", kind: "danger", send },
-    h("p", `Requests for ${model.name}@${name} will then fail.`),
+    h("p", `It names ${refOf(model, model.tags[name])}. Requests for ${model.name}@${name} will fail.`),
   );
 }
 
@@ -87,17 +106,22 @@ export function importBundle(model) {
     input("file", { type: "file", required: true, accept: ".zip" }),
     checkbox("replace"),
   ];
-  const send = () => {
+  const undone = listing(model, (now) => now.head > 0 && lostSince(now, 0));
+  const send = async () => {
+    await undone.confirm();
     const body = new FormData();
     body.append("file", file.files[0]);
     body.append("replace", replace.checked);
-    return started(path`/models/${model.name}/import`, body);
+    return started(path`/models/${model.name}/import`, body).catch((error) => {
+      throw error.code === "model-edited" ? mistake(replace, "Tick this to undo the edits above.") : error;
+    });
   };
   dialog(
     `Import into ${model.name}`,
     { action: "Import", send },
     field("Patch bundle", file, "It must have been exported from the same base model."),
-    ticked("Import even if that undoes this model’s own edits", replace),
+    undone.element,
+    h("div.field", ticked("Import even if that undoes this model’s own edits", replace)),
   );
 }
 
@@ -111,7 +135,8 @@ export function revisionActions(model, revision, kind) {
     });
   return (
     model.status === "ready" && [
-      writes(revision) && action("Revert", revert, "edit"),
+      writes(revision) &&
+        action("Revert", revert, "edit", revision.fate && { disabled: true, title: "It is undone already." }),
       action(
         "Roll back",
         rollBack,

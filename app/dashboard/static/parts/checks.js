@@ -2,22 +2,32 @@
 
 import { given } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { percent, times } from "../lib/format.js";
+import { percent, times, words } from "../lib/format.js";
 import { checkbox, numberInput, numberOf, ticked } from "../lib/forms.js";
+import { propertyOf } from "../lib/schema.js";
 import { table } from "../lib/tables.js";
 import { badge, muted } from "../lib/ui.js";
 
 const GATES = {
-  held: { title: "Facts that hold", bound: "at least", format: percent, usual: "0.8" },
-  perplexity: { title: "Perplexity against the parent", bound: "at most", format: times, usual: "auto" },
-  base_perplexity: { title: "Perplexity against the base", bound: "at most", format: times, usual: "1.25" },
-  retained: { title: "Earlier facts that still hold", bound: "at least", format: percent, usual: "0.9" },
+  held: { title: "Facts that hold", bound: "at least", format: percent },
+  perplexity: { title: "Perplexity against the parent", bound: "at most", format: times },
+  base_perplexity: { title: "Perplexity against the base", bound: "at most", format: times },
+  retained: { title: "Earlier facts that still hold", bound: "at least", format: percent },
 };
 
 export function checkFields() {
-  const gates = Object.entries(GATES).map(([name, { title, bound, usual }]) => {
-    const limit = numberInput(name, { min: 0, placeholder: usual, "aria-label": `${title}: ${bound}` });
-    const on = checkbox(null, { checked: true, onchange: () => (limit.disabled = !on.checked) });
+  const gates = Object.entries(GATES).map(([name, { title, bound }]) => {
+    const usual = propertyOf("Checks", name).default;
+    const limit = numberInput(`checks.${name}`, {
+      min: 0,
+      placeholder: usual,
+      "aria-label": `${title}: ${bound}`,
+    });
+    const on = checkbox(null, {
+      checked: true,
+      "data-draft": `gate ${name}`,
+      onchange: () => (limit.disabled = !on.checked),
+    });
     return { name, on, limit, shown: [ticked(title, on), h("small", bound), limit] };
   });
   const values = () => ({
@@ -42,7 +52,11 @@ export function checksTable(checks) {
     muted(`${GATES[check.name].bound} ${GATES[check.name].format(check.limit)}`);
   return table(
     [
-      ["Check", ({ name }) => GATES[name]?.title ?? "Weights are finite", "main"],
+      [
+        "Check",
+        ({ name }) => GATES[name]?.title ?? (name === "finite" ? "Weights are finite" : words(name)),
+        "main",
+      ],
       [
         "Measured",
         ({ name, value, passed }) => GATES[name]?.format(value) ?? (passed ? "yes" : "no"),

@@ -4,34 +4,60 @@ import { get, given, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, list, plural } from "../lib/format.js";
 import { field, fields, input } from "../lib/forms.js";
+import { forPeople } from "../lib/messages.js";
+import { clearProblems, mistake, showProblems } from "../lib/problems.js";
 import { pagedTable, table } from "../lib/tables.js";
-import { button, fold, marked, notice, row, slot, stack, warnings } from "../lib/ui.js";
+import { button, fold, marked, notice, row, said, slot, stack, warnings } from "../lib/ui.js";
 
 const ROWS_SHOWN = 5;
 
-/** A file is sent as soon as it is chosen. `id()` throws while there is none that can be used. */
+/**
+ * A file is sent as soon as it is chosen, and again when a setting changes. `id()` throws while there is none that
+ * can be used. `current()` does not wait, and may give nothing.
+ */
 export function datasetPicker({ label = "File", name = "dataset", hint, optional = false }) {
-  const file = input(name, { type: "file", onchange: () => upload(false), onclick: forget });
-  const columns = input("columns", { placeholder: "prompt=Frage, target=Antwort" });
-  const [sheet, encoding] = [
-    input("sheet", { placeholder: "The first" }),
-    input("encoding", { placeholder: "Detected" }),
+  let [chosen, reading] = [null, null];
+  const file = input(name, {
+    type: "file",
+    // A browser reports no change when a corrected file is chosen again under the same name.
+    onclick: () => (file.value = ""),
+    oncancel: () => chosen && (file.files = listOf(chosen)),
+    onchange: () => choose(file.files[0]),
+  });
+  const setting = (key, placeholder) =>
+    input(key, { placeholder, "data-draft": `${name} ${key}`, onchange: () => upload(false) });
+  const [columns, sheet] = [
+    setting("columns", "prompt=Frage, target=Antwort"),
+    setting("sheet", "The first"),
   ];
+  const encoding = setting("encoding", "Detected");
+  // A draft cannot hold the file, so it holds the dataset that the file became.
+  const kept = input(null, {
+    type: "hidden",
+    "data-draft": name,
+    onchange: () => recall(JSON.parse(kept.value)),
+  });
   const report = slot();
-  let reading = null;
 
-  // A browser reports no change when a corrected file is chosen again under the same name.
-  function forget() {
-    file.value = "";
+  function keep(value) {
+    kept.value = value ? JSON.stringify(value) : "";
+    kept.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+
+  function choose(picked) {
+    chosen = picked;
+    if (!picked) file.value = "";
     upload(false);
   }
 
   function upload(skip) {
     reading = null;
-    if (!file.files.length) return report.load(async () => null);
+    keep(null);
+    clearProblems(element);
+    if (!chosen) return report.load(async () => null);
     const body = new FormData();
     const settings = given({
-      file: file.files[0],
+      file: chosen,
       skip_bad_rows: skip,
       sheet: sheet.value,
       encoding: encoding.value,
@@ -39,12 +65,20 @@ export function datasetPicker({ label = "File", name = "dataset", hint, optional
     for (const [key, value] of Object.entries(settings)) body.append(key, value);
     for (const pair of columns.value.split(/,\s*(?=[a-z_]+=)/))
       if (pair.trim()) body.append("columns", pair.trim());
-    const sent = (reading = post("/datasets", body));
+    return read(post("/datasets", body), chosen.name);
+  }
+
+  const recall = ({ id, filename }) => read(get(path`/datasets/${id}`), filename);
+
+  function read(reply, filename) {
+    reading = reply;
+    const remove = row(button("Remove the file", () => choose(null), { kind: "small" }));
+    const shown = async (dataset) => {
+      if (reading === reply && dataset.usable) keep({ id: dataset.id, filename });
+      return [await understood(dataset, filename, () => upload(true)), remove];
+    };
     return report.load(() =>
-      sent.then(
-        (dataset) => understood(dataset, () => upload(true)),
-        (e) => notice("bad", e.message),
-      ),
+      reply.then(shown, (error) => reading === reply && [showProblems(element, error), remove]),
     );
   }
 
@@ -52,20 +86,26 @@ export function datasetPicker({ label = "File", name = "dataset", hint, optional
     "How to read the file",
     field("Columns", columns, "Needed only where the headings are not recognised."),
     fields(field("Sheet", sheet), field("Encoding", encoding)),
-    row(button("Read it again", () => upload(false), { kind: "small" })),
   );
-  const id = async () => {
-    if (!reading && optional) return null;
-    if (!reading) throw Object.assign(new Error("Choose a file."), { errors: [{ field: name }] });
+  const id = async (needed = !optional) => {
+    if (!reading && !needed) return null;
+    if (!reading) throw mistake(file, "Choose a file.");
     const dataset = await reading;
     if (!dataset.usable)
-      throw new Error("The file has bad rows. Correct them and choose it again, or skip them.");
+      throw mistake(file, "The file has bad rows. Correct them and choose it again, or skip them.");
     return dataset.id;
   };
-  return { element: stack(field(label, file, hint), report, how), id };
+  const element = stack(field(label, file, hint), report, how, kept);
+  return { element, id, current: () => kept.value && JSON.parse(kept.value).id };
 }
 
-async function understood(dataset, skip) {
+function listOf(file) {
+  const transfer = new DataTransfer();
+  transfer.items.add(file);
+  return transfer.files;
+}
+
+async function understood(dataset, filename, skip) {
   const { id, kind, usable, bad_row_count: bad } = dataset;
   const size =
     kind === "text" ? `${plural(dataset.size, "character")} of text` : plural(dataset.size, "good row");
@@ -82,7 +122,7 @@ async function understood(dataset, skip) {
       total: () => bad,
       columns: [
         ["Row", (each) => count(each.row), "number"],
-        ["Problem", (each) => each.message, "text bare"],
+        ["Problem", (each) => forPeople(each.message), "text bare"],
       ],
       empty: () => null,
     });
@@ -93,7 +133,7 @@ async function understood(dataset, skip) {
     kind !== "prompts" && ["Target", answer, "text"],
   ];
   return [
-    notice(usable ? "good" : "bad", `The file has ${size}${rest}.`),
+    notice(usable ? "good" : "bad", said(filename), ` has ${size}${rest}.`),
     !usable && [badRows(), row(button(`Skip ${plural(bad, "bad row")}`, skip))],
     warnings(dataset.warnings),
     usable && first.length > 0 && table(shown, first),

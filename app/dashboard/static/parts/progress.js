@@ -1,30 +1,57 @@
 // A job while it runs, and jobs in a table.
 
 import { to, toJob } from "../lib/address.js";
-import { get, isActive, path, post, repeat } from "../lib/api.js";
+import { all, get, isActive, path, post, repeat } from "../lib/api.js";
 import { fill, h, update } from "../lib/dom.js";
 import { capital, duration, short } from "../lib/format.js";
 import { dialog } from "../lib/forms.js";
+import { forPeople } from "../lib/messages.js";
 import { pagedTable } from "../lib/tables.js";
 import { badge, button, card, empty, later, link, notice, row, when } from "../lib/ui.js";
+import { fateBadge } from "./revisions.js";
 
 export const jobLink = (id) => link(to(`jobs/${id}`), h("code", short(id)));
 
 /** A sentence of the service, with a link for each job that it names. */
 export const linked = (message) =>
-  message.split(/(?<=\b[jJ]ob )([0-9a-f]{32})\b/).map((part, index) => (index % 2 ? jobLink(part) : part));
+  forPeople(message)
+    .split(/(?<=\b[jJ]ob )([0-9a-f]{32})\b/)
+    .map((part, index) => (index % 2 ? jobLink(part) : part));
 
 export const progressBar = ({ status, progress }) =>
   status === "running" &&
   progress?.total > 0 &&
-  h("progress", { max: progress.total, value: progress.done, "aria-label": progress.stage });
+  h("progress", { value: progress.share ?? progress.done / progress.total, "aria-label": progress.stage });
 
-export const outcomeOf = (job) => badge(job.result?.outcome ?? job.result?.verdict ?? job.status);
+export const outcomeOf = (job) =>
+  job.fate ? fateBadge(job.fate) : badge(job.result?.outcome ?? job.result?.verdict ?? job.status);
+
+export async function activeJobs(params) {
+  return (
+    await Promise.all(["running", "queued"].map((status) => all("/jobs", { ...params, status })))
+  ).flat();
+}
+
+export const jobList = (title, jobs) =>
+  jobs.length > 0 &&
+  notice(
+    "warn",
+    `${title}:`,
+    h(
+      "ul",
+      jobs.map((job) => h("li", `${capital(job.kind)} of ${job.model} `, jobLink(job.id))),
+    ),
+  );
 
 export function took({ started_at: start, finished_at: end, status }) {
   const until = end ? new Date(end) : status === "running" && Date.now();
   return start && until ? duration((until - new Date(start)) / 1000) : null;
 }
+
+const waitersOf = (job, jobs) =>
+  jobs
+    .filter((other) => other.waiting_for === job.id)
+    .flatMap((waiter) => [waiter, ...waitersOf(waiter, jobs)]);
 
 export function cancelButton(job, kind) {
   const confirm = () =>
@@ -36,7 +63,8 @@ export function cancelButton(job, kind) {
         kind: "danger",
         send: () => post(path`/jobs/${job.id}/cancel`),
       },
-      h("p", "It stops at its next step and keeps nothing. Jobs that wait for it fail."),
+      h("p", "It stops at its next step and keeps nothing."),
+      later(async () => jobList("These jobs wait for it, and will fail", waitersOf(job, await activeJobs()))),
     );
   const settings = { kind, scopes: ["edit", "audit"], "data-key": `cancel ${job.id}` };
   return isActive(job) && !job.cancel_requested && button("Cancel", confirm, settings);
@@ -54,7 +82,7 @@ function underway(chain) {
     chain.slice(1).map(step),
     progressBar(last),
     last.kind === "build" && h("small", "This is prepared once for these weights, and kept."),
-    row(cancelButton(job, "small")),
+    row(cancelButton(job, "small"), last.status === "running" && h("small", `${took(last)} so far`)),
   ];
 }
 
@@ -67,7 +95,7 @@ export function follow(job, signal, ended, { url = path`/jobs/${job.id}`, onstep
     try {
       const chain = await chainOf(await get(url));
       fill(trouble);
-      onstep?.(chain[0]);
+      if (!signal.aborted) onstep?.(chain[0]);
       if (isActive(chain[0])) update(panel, underway(chain));
       else if (!signal.aborted)
         return fill(

@@ -22,10 +22,18 @@ export function promptFields(params, example) {
     placeholder: example,
     "data-first": true,
   });
-  const subject = input("subject", { value: params.subject, placeholder: "Inferred if left empty" });
+  const subject = input("subject", {
+    value: params.subject,
+    placeholder: "Inferred if left empty",
+    "data-blamed": "facts.0",
+  });
+  // A subject that was typed is never cleared. Any other goes with the prompt that held it.
+  let typed = false;
+  subject.addEventListener("input", () => (typed = true));
   const choose = (text) => {
     subject.value = text;
     subject.dispatchEvent(new Event("input", { bubbles: true }));
+    typed = false;
   };
   prompt.addEventListener("select", () => {
     const words = selectedWords(prompt);
@@ -33,12 +41,13 @@ export function promptFields(params, example) {
     if (words && words !== prompt.value.trim()) choose(words);
   });
   prompt.addEventListener("input", () => {
-    if (!prompt.value.toLowerCase().includes(subject.value.trim().toLowerCase())) choose("");
+    if (!typed && !prompt.value.toLowerCase().includes(subject.value.trim().toLowerCase())) choose("");
   });
   return {
     prompt,
     subject,
     promptField: field("Prompt", prompt, "A statement to complete, or a question."),
+    choose,
     subjectField: field("Subject", subject, "Or select it in the prompt."),
   };
 }

@@ -5,7 +5,8 @@ import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clipped } from "../lib/format.js";
 import { options } from "../lib/forms.js";
-import { link, said } from "../lib/ui.js";
+import { pagedTable } from "../lib/tables.js";
+import { badge, link, marked, said } from "../lib/ui.js";
 
 export const refOf = (model, number = model.head) => `${model.name}@${number}`;
 export const revisionLink = (name, at, text = `${name}@${at}`) =>
@@ -30,6 +31,39 @@ export async function firstWritten(model, { number, job }) {
   ]);
 }
 
+const FATES = {
+  reverted: "reverted",
+  rolled_back: "rolled back",
+  replaced: "replaced",
+  applied: "preview applied",
+  outdated: "outdated",
+};
+
+/** What a later revision did to an edit or a preview. */
+export const fateBadge = ({ status }) => badge(FATES[status], status === "applied" ? "plain" : "warn");
+export const undoneBy = (name, { status, revision }) => [
+  `${FATES[status]} by `,
+  revisionLink(name, revision),
+];
+
+/** How the active facts of the revisions `old` and `new` differ. `titles` name the two. */
+export const changesTable = (model, params, titles, settings) =>
+  pagedTable({
+    url: path`/models/${model.name}/diff`,
+    params,
+    columns: [
+      [
+        "Prompt",
+        (change) => marked((change.new ?? change.old).prompt, (change.new ?? change.old).subject),
+        "main",
+      ],
+      [titles[0], (change) => change.old && said(change.old.target), "text"],
+      [titles[1], (change) => change.new && said(change.new.target), "text"],
+      ["Change", (change) => badge(change.change), "tight bare"],
+    ],
+    ...settings,
+  });
+
 function choicesOf(model, revisions = []) {
   const byNumber = new Map(revisions.map((revision) => [revision.number, revision]));
   const numbers = new Set([model.head, ...byNumber.keys(), ...Object.values(model.tags), 0]);
@@ -41,6 +75,7 @@ function choicesOf(model, revisions = []) {
         number === model.head && "head",
         number === 0 && "base",
         ...tags,
+        FATES[byNumber.get(number)?.fate?.status],
         byNumber.get(number)?.note,
       ];
       return [

@@ -1,69 +1,86 @@
 import { go, to, toJob } from "../lib/address.js";
-import { get, given, path, post } from "../lib/api.js";
+import { given, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, list, method, percent } from "../lib/format.js";
 import { field, form, input } from "../lib/forms.js";
+import { forPeople } from "../lib/messages.js";
 import { pagedTable, table } from "../lib/tables.js";
 import { badge, card, linkButton, marked, row, said, toneOf, verdict, warnings } from "../lib/ui.js";
+import { toAsk } from "../parts/asking.js";
 import { checksTable } from "../parts/checks.js";
-import { revisionLink } from "../parts/revisions.js";
+import { revisionLink, undoneBy } from "../parts/revisions.js";
 
 const SHOWN_IN_FULL = 3;
 
 /** `applied(job)` gets the edit that a preview became. */
-export async function editResult(job, { applied = (edit) => go(toJob(edit)) } = {}) {
+export function editResult(job, { applied = (edit) => go(toJob(edit)) } = {}) {
   const { result } = job;
   const total = result.counts.held + result.counts.missed;
-  const title = ["Before and after", h("small", list(Object.keys(result.options).map(method)))];
+  const written = result.outcome === "applied";
+  const title = [
+    written ? "Before and after" : "Before, and after on a scratch copy",
+    h("small", list(Object.keys(result.options).map(method))),
+  ];
   const scores = [
     result.generalisation != null && `${percent(result.generalisation)} of paraphrases give the target.`,
     result.locality != null && `${percent(result.locality)} of neighbours keep their answer.`,
   ].filter(Boolean);
   return [
-    await outcome(job, holding(result.counts.held, total), scores, applied),
+    outcome(job, holding(result.counts.held, total, written), scores, applied),
     card(title, total <= SHOWN_IN_FULL ? result.facts.map(comparison) : factsTable(job, total)),
     card("Checks", checksTable(result.checks)),
     warnings(result.warnings),
-    writtenFacts("Earlier facts that no longer hold", result.lost),
-    writtenFacts("Earlier facts that hold again", result.repaired),
+    writtenFacts(`Earlier facts that ${written ? "no longer held" : "would no longer hold"}`, result.lost),
+    writtenFacts(`Earlier facts that ${written ? "held again" : "would hold again"}`, result.repaired),
   ];
 }
 
-function holding(held, total) {
-  if (total === 1) return held ? "The fact holds." : "The fact does not hold.";
-  return `${count(held)} of ${count(total)} facts ${held === 1 ? "holds" : "hold"}.`;
+function holding(held, total, written) {
+  const verb = written ? "held" : "would hold";
+  if (total > 1) return `${count(held)} of ${count(total)} facts ${verb}.`;
+  return held ? `The fact ${verb}.` : `The fact ${written ? "did" : "would"} not hold.`;
 }
 
-async function outcome({ id, model, request, result }, held, scores, applied) {
+function outcome({ id, model, request, result, fate }, held, scores, applied) {
   const summary = h("p", [held, ...scores].join(" "));
   if (result.outcome === "rejected")
-    return verdict("bad", "Rejected: the model has not changed", h("p", result.reason), summary);
+    return verdict("bad", "Rejected: the model has not changed", h("p", forPeople(result.reason)), summary);
   if (result.outcome === "applied") {
-    const [{ prompt, subject }] = result.facts;
+    const [fact] = result.facts;
     const [left, right] = [result.parent, result.revision].map((number) => `${model}@${number}`);
     const next = row(
-      linkButton(to("ask", { model, left, right, prompt }), "Ask both revisions"),
-      linkButton(to("audits", { model, at: right, prompt, subject }), "Audit it"),
+      linkButton(toAsk(model, fact, fact.form === "chat", { left, right }), "Ask both revisions"),
+      linkButton(to("audits", { model, at: right, prompt: fact.prompt, subject: fact.subject }), "Audit it"),
     );
-    return verdict("good", ["Applied as ", revisionLink(model, result.revision)], summary, next);
+    const headline = [
+      "Applied as ",
+      revisionLink(model, result.revision),
+      fate && [", then ", undoneBy(model, fate)],
+    ];
+    return verdict(fate ? "warn" : "good", headline, summary, next);
   }
-  const { head } = await get(path`/models/${model}`);
-  if (head !== result.parent) {
-    return verdict(
-      "plain",
-      "A preview of an earlier revision",
-      summary,
-      h("p", `It was made on revision ${result.parent}, and ${model} is now at ${head}.`),
-    );
+  if (fate?.status === "applied")
+    return verdict("plain", ["This preview was applied as ", revisionLink(model, fate.revision)]);
+  if (fate) {
+    const why = `It was made on ${model}@${result.parent}, and the model has changed since. Preview it again.`;
+    return verdict("warn", "This preview is outdated, and was never applied", h("p", why), summary);
   }
   const note = input("note", { value: request.note, placeholder: "For the log" });
   const send = async () => applied(await post(path`/edits/${id}/commit`, given({ note: note.value })));
-  summary.append(" The model changes only when you apply it.");
   return verdict(
     "info",
     "The preview passed its checks",
     summary,
-    form({ action: "Apply", scopes: ["edit"], send }, field("Why", note)),
+    form(
+      {
+        action: "Apply",
+        scopes: ["edit"],
+        send,
+        draft: id,
+        beside: h("small", "The model changes only then."),
+      },
+      field("Why", note),
+    ),
   );
 }
 

@@ -4,6 +4,7 @@ import { to } from "../lib/address.js";
 import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, list, plural, times } from "../lib/format.js";
+import { forPeople } from "../lib/messages.js";
 import { pagedTable } from "../lib/tables.js";
 import {
   badge,
@@ -21,33 +22,34 @@ import {
 } from "../lib/ui.js";
 import { checksTable } from "../parts/checks.js";
 import { jobLink } from "../parts/progress.js";
-import { revisionLink } from "../parts/revisions.js";
+import { revisionLink, undoneBy } from "../parts/revisions.js";
 import { writtenFacts } from "./edit.js";
 
-const appended = ({ model, result }, what, sentence) => [
+const appended = ({ model, result, fate }, what, sentence) => [
   verdict(
-    "good",
-    [`${what} as `, revisionLink(model, result.revision)],
+    fate ? "warn" : "good",
+    [`${what} as `, revisionLink(model, result.revision), fate && [", then ", undoneBy(model, fate)]],
     h("p", sentence),
     row(linkButton(to("history", { model }), "See the history")),
   ),
   result.tags_left_behind.length > 0 &&
     notice(
       "warn",
-      `Tags do not move by themselves. What was undone is still served by ${list(result.tags_left_behind.map((tag) => `${model}@${tag.name}`))}.`,
+      `Tags do not move by themselves. What was undone was then still served by ${list(result.tags_left_behind.map((tag) => `${model}@${tag.name}`))}.`,
     ),
 ];
 
 export function revertResult(job) {
   const { result } = job;
+  const applied = result.outcome === "applied";
   const undone = pagedTable({
     url: path`/reverts/${job.id}/facts`,
     limit: 20,
     columns: [
       ["Prompt", (fact) => marked(fact.prompt, fact.subject), "main"],
       ["Target", (fact) => said(fact.target), "text"],
-      ["Answer now", (fact) => said(fact.after), "text"],
-      [
+      applied && ["Answer afterwards", (fact) => said(fact.after), "text"],
+      applied && [
         "Status",
         (fact) => (fact.still_given ? badge("still given", "warn") : badge("not given", "good")),
         "tight bare",
@@ -56,7 +58,7 @@ export function revertResult(job) {
     empty: () => empty("None of its facts was still active"),
   });
   return [
-    result.outcome === "applied"
+    applied
       ? appended(
           job,
           "Reverted",
@@ -68,11 +70,11 @@ export function revertResult(job) {
             .filter(Boolean)
             .join(" "),
         )
-      : verdict("bad", "Rejected: the model has not changed", h("p", result.reason)),
+      : verdict("bad", "Rejected: the model has not changed", h("p", forPeople(result.reason))),
     warnings(result.warnings),
-    card("Facts taken out", undone),
+    card(applied ? "Facts taken out" : "Facts that were not taken out", undone),
     result.checks.length > 0 && card("Checks", checksTable(result.checks)),
-    writtenFacts("Other facts that no longer hold", result.lost),
+    writtenFacts(`Other facts that ${applied ? "no longer held" : "it would have broken"}`, result.lost),
   ];
 }
 

@@ -40,8 +40,8 @@ export function hypernetworkResult({ id, model, request, result }) {
       `The ${method(request.method)} hypernetwork is trained`,
       h(
         "p",
-        `An edit with this method uses the newest one for its weights. To name this one, set the option `,
-        h("code", `"hypernetwork": "${id}"`),
+        `An edit with this method uses the newest one for its weights. To name this one, set its option Hypernetwork to `,
+        h("code", id),
         ".",
       ),
       row(linkButton(to("edit", { model }), "Make an edit")),

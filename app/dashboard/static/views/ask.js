@@ -1,14 +1,13 @@
-import { barChart } from "../charts/bars.js";
 import { fill, h } from "../lib/dom.js";
-import { percent, token } from "../lib/format.js";
-import { field, form, numberInput, radios, select, textarea } from "../lib/forms.js";
-import { card, columns, empty, heading, muted, slot, stack } from "../lib/ui.js";
-import { ask, inChat } from "../parts/asking.js";
+import { field, form, numberInput, select, textarea } from "../lib/forms.js";
+import { button, card, columns, empty, heading, notice, quoted, said, slot } from "../lib/ui.js";
+import { ask, inChat, MOST_TOKENS } from "../parts/asking.js";
 import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
+import { tokenChoices } from "../parts/tokens.js";
 
 const RIVALS = 10;
 
-export async function askView({ model, models, params, remember }) {
+export async function askView({ model, models, params, signal, remember }) {
   const revisions = await recentRevisions(model);
   const prompt = textarea("prompt", {
     value: params.prompt,
@@ -19,7 +18,7 @@ export async function askView({ model, models, params, remember }) {
   const tokens = numberInput("max_tokens", {
     value: params.tokens ?? 16,
     min: 1,
-    max: 1024,
+    max: MOST_TOKENS,
     step: 1,
     required: true,
   });
@@ -31,6 +30,14 @@ export async function askView({ model, models, params, remember }) {
       ["chat", "Chat"],
     ],
     params.form,
+  );
+  const system = textarea("system", { value: params.system, rows: 1, class: "growing" });
+  const stop = button(
+    "Stop",
+    () => {
+      for (const side of sides) side.asking?.abort();
+    },
+    { hidden: true },
   );
   const sides = [
     ["left", "Left", refOf(model, 0), "quiet"],
@@ -55,63 +62,66 @@ export async function askView({ model, models, params, remember }) {
       right: sides[1].picker.value,
       tokens: tokens.value,
       form: mode.value,
+      system: system.value,
     });
-    return Promise.all(
-      chosen.map(({ picker, answer, colour }) => {
-        const asked = models.find((each) => each.name === picker.value.split("@")[0]);
-        const chat = mode.value ? mode.value === "chat" : inChat(asked, text);
-        return fill(answer).load(async () =>
-          shown(
-            await ask(picker.value, text, { chat, tokens: Number(tokens.value), rivals: RIVALS }),
-            colour,
-          ),
-        );
-      }),
-    );
+    return Promise.all(chosen.map((side) => fill(side.answer).load(() => answerOf(side, text))));
+  }
+
+  async function answerOf(side, text) {
+    side.asking?.abort();
+    const asking = (side.asking = new AbortController());
+    const asked = models.find((each) => each.name === side.picker.value.split("@")[0]);
+    const chat = mode.value ? mode.value === "chat" : inChat(asked, text);
+    // The form may change while this answer stands.
+    const about = h("small", chat ? "In chat, to " : "After ", quoted(text));
+    stop.hidden = false;
+    try {
+      const answer = await ask(side.picker.value, text, {
+        chat,
+        tokens: Number(tokens.value),
+        rivals: RIVALS,
+        system: system.value.trim(),
+        signal: AbortSignal.any([signal, asking.signal]),
+        onprogress: (sofar) => fill(side.answer, about, h("div.reading", said(sofar.text))),
+      });
+      return [about, shown(answer, side.colour)];
+    } finally {
+      if (side.asking === asking) side.asking = null;
+      stop.hidden = !sides.some((each) => each.asking);
+    }
   }
 
   const chats = models.some((each) => each.checkpoint?.chat);
-  const settings = h(
-    "div.toolbar",
-    h("div.wide", field("Prompt", prompt)),
-    field("Tokens", tokens),
-    chats && field("Form", mode),
+  const request = form(
+    {
+      action: "Ask",
+      scopes: ["read"],
+      send: async () => void askOf(sides),
+      beside: [stop, h("small", "Ctrl+Enter")],
+    },
+    h(
+      "div.toolbar",
+      h("div.wide", field("Prompt", prompt)),
+      field("Tokens", tokens),
+      chats && field("Form", mode),
+    ),
+    chats && field("System prompt", system, "Used only in chat."),
   );
-  if (params.prompt?.trim()) askOf(sides);
+  if (params.prompt?.trim() && prompt.value.trim()) askOf(sides);
   return [
     heading("Ask", "Put one prompt to two revisions. Decoding is greedy, as when an edit is verified."),
-    card(
-      null,
-      form(
-        { action: "Ask", scopes: ["read"], send: () => askOf(sides), beside: h("small", "Ctrl+Enter") },
-        settings,
-      ),
-    ),
+    card(null, request),
     columns(sides.map(({ picker, label, answer }) => card(null, field(`${label} revision`, picker), answer))),
   ];
 }
 
-function shown({ revision, steps }, colour) {
-  if (!steps?.length) return empty("No answer", `${revision} ends its text at once.`);
-  const chart = stack();
-  const draw = (index) => {
-    const rows = steps[index].rivals.map(([text, value]) => ({
-      name: token(text),
-      bars: [{ value, kind: colour }],
-    }));
-    const label = `Probabilities of token ${index + 1} in ${revision}: ${rows.map((r) => `${r.name} ${percent(r.bars[0].value)}`).join(", ")}`;
-    const x = {
-      domain: [0, 1],
-      format: percent,
-      title: index ? `Probability of token ${index + 1}` : "Probability of the next token",
-    };
-    fill(chart, barChart({ label, rows, x, format: percent, names: "code" }));
-  };
-  draw(0);
-  const choices = steps.map((step, index) => [index, step.token.replaceAll("\n", "↵") || muted("·")]);
-  return [
-    radios(`The answer of ${revision}`, choices, 0, draw, "tokens"),
-    h("small", "Choose a token to see what else could have stood there."),
-    chart,
-  ];
+function shown(answer, colour) {
+  if (answer.steps.length)
+    return [
+      answer.stopped && notice("plain", "Stopped. The answer would have gone on."),
+      tokenChoices(answer, colour),
+    ];
+  return answer.stopped
+    ? empty("Stopped", "No token had come.")
+    : empty("No answer", `${answer.revision} ends its text at once.`);
 }

@@ -15,6 +15,7 @@ import {
 } from "../lib/forms.js";
 import { badge, card, fold, heading, row, said } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
+import { methodChoices } from "../parts/method.js";
 import { earlierJobs, outcomeOf } from "../parts/progress.js";
 import { promptFields } from "../parts/prompt.js";
 import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
@@ -51,12 +52,7 @@ export async function auditView({ model, models, params, signal, remember }) {
     [["", "The default"], ...usable.map((job) => [job.id, detectorName(job)])],
     params.detector,
   );
-  const kind = select("detector", [
-    ["auto", "All that apply"],
-    ["deed", "DEED"],
-    ["trace", "Trace"],
-    ["weights", "Weights"],
-  ]);
+  const kind = select("detector", methodChoices("AuditRequest", "detector", "All that apply"));
   const rate = numberInput("false_alarm_rate", { value: 0.01, min: 0.001, max: 0.5 });
   const ledger = checkbox("use_ledger", { checked: true });
   const endpoint = select("endpoint", [["", "None"], ...endpoints.map(({ name }) => name)]);
@@ -116,12 +112,12 @@ function detectorName({ model, result: { summary }, created_at: made }) {
 }
 
 function describe({ result, request }) {
-  if (!result) return `An audit of ${request.model}`;
+  if (!result) return `An audit of ${request.endpoint ?? request.model}`;
   const others = Object.values(result.counts).reduce((a, b) => a + b) - 1;
   return [
     said(clipped(result.facts[0].prompt, 100)),
     others > 0 && `, and ${plural(others, "other fact")}`,
-    ` (@${result.revision})`,
+    ` (${request.endpoint ?? `@${result.revision}`})`,
   ];
 }
 

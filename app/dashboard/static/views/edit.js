@@ -1,7 +1,9 @@
 import { to, toJob } from "../lib/address.js";
-import { get, given, path, post } from "../lib/api.js";
+import { get, given, isActive, path, post } from "../lib/api.js";
 import { debounced, fill, h } from "../lib/dom.js";
+import { draftOf, unfold } from "../lib/drafts.js";
 import { field, fields, form, input, lines, switcher, textarea } from "../lib/forms.js";
+import { forPeople } from "../lib/messages.js";
 import {
   button,
   card,
@@ -28,28 +30,66 @@ import { editResult } from "../results/edit.js";
 const EXAMPLE = { prompt: "The Eiffel Tower is in the city of", subject: "Eiffel Tower", target: "Rome" };
 
 export function editView({ model, params, signal, remember }) {
-  const system = textarea("system_prompt");
+  const system = textarea("system_prompt", { value: params.system });
   const [one, file] = [
-    factFields(model, params, system, remember),
+    factFields(model, params, system, { signal, remember }),
     datasetPicker({ hint: "CSV, TSV, xlsx, JSON or JSON Lines, with a prompt and a target in each row." }),
   ];
   const panes = { fact: ["One fact", one.element], file: ["From a file", file.element] };
   const source = switcher("Facts", panes, params.from, (from) => remember({ from }));
   const [editor, checks] = [methodFields(), checkFields()];
   const [stale, outcome] = [stack(), slot()];
-  let [watching, previewed] = [new AbortController(), false];
+  const results = stack(stale, outcome);
+  // What each preview was made from, by its id.
+  const previews = draftOf("previews");
+  let [watching, preview] = [new AbortController(), null];
+
+  const asked = (dataset) =>
+    given({
+      model: model.name,
+      dry_run: true,
+      ...(source.chosen === "file" ? { dataset } : { facts: [one.value()] }),
+      ...editor.values(),
+      checks: checks.values(),
+      system_prompt: system.value.trim(),
+    });
+
+  function isPreviewed() {
+    try {
+      return previews.values[preview.id] === JSON.stringify(asked(file.current()));
+    } catch {
+      // An option is not yet JSON.
+      return false;
+    }
+  }
+
+  /** Apply is offered only beside a form that says what it would write. */
+  function compare() {
+    const differs = Boolean(preview) && !isPreviewed();
+    results.classList.toggle("stale", differs);
+    const own = differs && link(toJob(preview), "apply the earlier one from its own page");
+    fill(
+      stale,
+      differs && notice("warn", "The form is not what was previewed. Preview again, or ", own, "."),
+    );
+  }
 
   function watch(job) {
     watching.abort();
     watching = new AbortController();
-    previewed = job.request.dry_run;
     remember({ job: job.id });
-    fill(stale);
-    const ended = async (last) => [
-      last.result ? await editResult(last, { applied }) : unfinished(last),
+    const note = (state) => {
+      const open =
+        state.request.dry_run && !state.fate && (isActive(state) || state.result?.outcome === "previewed");
+      preview = open ? state : null;
+      compare();
+    };
+    note(job);
+    const ended = (last) => [
+      last.result ? editResult(last, { applied }) : unfinished(last),
       row(link(toJob(last), "Downloads and details")),
     ];
-    return follow(job, AbortSignal.any([signal, watching.signal]), ended);
+    return follow(job, AbortSignal.any([signal, watching.signal]), ended, { onstep: note });
   }
 
   const show = (job) => outcome.load(async () => watch(job)).then(() => reveal(outcome));
@@ -60,9 +100,10 @@ export function editView({ model, params, signal, remember }) {
   }
 
   async function send() {
-    const facts = source.chosen === "file" ? { dataset: await file.id() } : { facts: [one.value()] };
-    const settings = { ...editor.values(), checks: checks.values(), system_prompt: system.value.trim() };
-    await show(await post("/edits", given({ model: model.name, dry_run: true, ...facts, ...settings })));
+    const body = asked(source.chosen === "file" && (await file.id()));
+    const job = await post("/edits", body);
+    previews.save({ [job.id]: JSON.stringify(body) });
+    await show(job);
   }
 
   const advanced = fold(
@@ -73,12 +114,8 @@ export function editView({ model, params, signal, remember }) {
     model.checkpoint.chat && field("System prompt", system),
   );
   const request = form({ action: "Preview", scopes: ["edit"], send }, source, advanced);
-  request.addEventListener(
-    "input",
-    () =>
-      previewed &&
-      fill(stale, notice("warn", "The form has changed since this preview. Preview again to include that.")),
-  );
+  for (const type of ["input", "change"]) request.addEventListener(type, compare);
+  if (params.system) unfold(system);
   outcome.load(async () =>
     params.job ? watch(await get(path`/edits/${params.job}`)) : invitation(model, one.fillIn),
   );
@@ -87,7 +124,7 @@ export function editView({ model, params, signal, remember }) {
       "Edit",
       `Change what ${model.name} says. An edit is proved on a scratch copy before you apply it.`,
     ),
-    h("div.split", card(null, request), stack(stale, outcome)),
+    h("div.split", card(null, request), results),
   ];
 }
 
@@ -113,8 +150,8 @@ function invitation(model, fillIn) {
   );
 }
 
-function factFields(model, params, system, remember) {
-  const { prompt, subject, promptField, subjectField } = promptFields(params, EXAMPLE.prompt);
+function factFields(model, params, system, { signal, remember }) {
+  const { prompt, subject, choose, promptField, subjectField } = promptFields(params, EXAMPLE.prompt);
   const target = textarea("target", {
     value: params.target,
     required: true,
@@ -122,15 +159,28 @@ function factFields(model, params, system, remember) {
     class: "growing",
     placeholder: EXAMPLE.target,
   });
-  const [paraphrases, neighbors, ref] = [textarea("paraphrases"), textarea("neighbors"), input("ref")];
+  const [paraphrases, neighbors, ref] = [
+    textarea("paraphrases"),
+    textarea("neighbors"),
+    input("ref", { value: params.ref }),
+  ];
   const [present, echo] = [slot(), h("span")];
   present.setAttribute("aria-live", "polite");
 
+  const chatting = () => inChat(model, prompt.value.trim(), target.value);
+  let asking;
   const askAgain = () =>
     present.load(async () => {
+      asking?.abort();
+      asking = new AbortController();
       const text = prompt.value.trim();
       if (!text) return null;
-      const settings = { chat: inChat(model, text), tokens: 12, system: system.value.trim() };
+      const settings = {
+        chat: chatting(),
+        tokens: 12,
+        system: system.value.trim(),
+        signal: AbortSignal.any([signal, asking.signal]),
+      };
       return ask(model.name, text, settings).then(
         (answer) =>
           h(
@@ -138,16 +188,22 @@ function factFields(model, params, system, remember) {
             h("small", `${answer.revision} now says`),
             h("p", echo, (settings.chat || /^\s/.test(answer.text)) && " ", h("strong", said(answer.text))),
           ),
-        (error) => notice("warn", `The present answer is not available. ${error.message}`),
+        (error) => notice("warn", `The present answer is not available. ${forPeople(error.message)}`),
       );
     });
   const mark = () => fill(echo, marked(prompt.value.trim(), subject.value.trim()));
   const note = debounced(300, () =>
-    remember({ prompt: prompt.value, subject: subject.value, target: target.value }),
+    remember({
+      prompt: prompt.value,
+      subject: subject.value,
+      target: target.value,
+      ref: ref.value,
+      system: system.value,
+    }),
   );
 
   const scored = fold(
-    "Paraphrases and neighbours",
+    "Paraphrases, neighbours and your reference",
     field("Paraphrases", paraphrases, "One a line. They should give the target, and are never trained on."),
     field("Neighbours", neighbors, "One a line. Their answers should not change."),
     field("Your reference", ref),
@@ -158,15 +214,19 @@ function factFields(model, params, system, remember) {
     fields(subjectField, field("Target", target, "A word, a name or a passage.")),
     scored,
   );
-  for (const control of [prompt, system]) control.addEventListener("input", debounced(400, askAgain));
+  // A chat model is asked in chat once the target is a passage.
+  const changing = model.checkpoint.chat ? [prompt, system, target] : [prompt];
+  for (const control of changing) control.addEventListener("input", debounced(400, askAgain));
+  if (params.ref) unfold(ref);
   element.addEventListener("input", mark);
   element.addEventListener("input", note);
   mark();
   askAgain();
 
   function fillIn(fact) {
-    [prompt.value, subject.value, target.value] = [fact.prompt, fact.subject, fact.target];
-    prompt.dispatchEvent(new Event("input", { bubbles: true }));
+    [prompt.value, target.value] = [fact.prompt, fact.target];
+    for (const control of [prompt, target]) control.dispatchEvent(new Event("input", { bubbles: true }));
+    choose(fact.subject);
     target.focus();
   }
 

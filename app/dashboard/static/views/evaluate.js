@@ -1,8 +1,9 @@
 import { go, toJob } from "../lib/address.js";
 import { all, given, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { method, percent, plural } from "../lib/format.js";
+import { method, percent, plural, words } from "../lib/format.js";
 import { field, fields, form, input, numberInput, numberOf, select } from "../lib/forms.js";
+import { choicesOf, propertyOf } from "../lib/schema.js";
 import { card, fold, heading } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { methodFields } from "../parts/method.js";
@@ -22,11 +23,8 @@ export async function evaluateView({ model, signal }) {
     choices: datasetPicker({ label: "Multiple-choice questions", name: "choices", optional: true }),
   };
   const editor = methodFields([["", "None: score it as it is"]]);
-  const mode = select("mode", [
-    ["batch", "Batch"],
-    ["single", "Single"],
-    ["sequence", "Sequence"],
-  ]);
+  const modes = choicesOf("EvaluationRequest", "mode").map((name) => [name, words(name)]);
+  const mode = select("mode", modes, propertyOf("EvaluationRequest", "mode").default);
   const [size, limit] = ["batch_size", "limit"].map((name) => numberInput(name, { min: 1, step: 1 }));
   const metrics = input("metrics", { placeholder: "generates, ES, perplexity" });
   const judge = select("judge", [["", "The built-in rule"], ...endpoints.map(({ name }) => name)]);
@@ -41,7 +39,8 @@ export async function evaluateView({ model, signal }) {
       metrics: metrics.value.split(/[\s,]+/).filter(Boolean),
       judge: judge.value,
     };
-    for (const [name, file] of Object.entries(files)) request[name] = await file.id();
+    for (const [name, file] of Object.entries(files))
+      request[name] = await file.id(name === "dataset" && Boolean(request.method));
     go(toJob(await post("/evaluations", given(request))));
   }
 

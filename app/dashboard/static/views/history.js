@@ -3,6 +3,7 @@ import { to, toJob } from "../lib/address.js";
 import { all, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { clipped, count, NONE, number, percent, plural, times } from "../lib/format.js";
+import { forPeople } from "../lib/messages.js";
 import { pagedTable, table } from "../lib/tables.js";
 import {
   button,
@@ -21,9 +22,9 @@ import {
 } from "../lib/ui.js";
 import { deleteTag, importBundle, revisionActions } from "../parts/actions.js";
 import { outcomeOf } from "../parts/progress.js";
-import { firstWritten, recentRevisions, refOf, revisionLink, writes } from "../parts/revisions.js";
+import { fateBadge, firstWritten, recentRevisions, refOf, revisionLink, writes } from "../parts/revisions.js";
 
-export async function historyView({ model }) {
+export async function historyView({ model, signal }) {
   const [revisions, tags] = await Promise.all([
     recentRevisions(model),
     all(path`/models/${model.name}/tags`),
@@ -49,7 +50,7 @@ export async function historyView({ model }) {
         ],
     card("Revisions", revisionTable(model, revisions.items)),
     tags.length > 0 && card("Tags", tagTable(model, tags)),
-    card("Edit log", editLog(model)),
+    card("Edit log", editLog(model, signal)),
   ];
 }
 
@@ -118,6 +119,7 @@ const revisionTable = (model, known) =>
         (r) => [
           revisionLink(model.name, r.number, h("strong", `@${r.number}`)),
           ` ${deed(r, known)} `,
+          r.fate && [fateBadge(r.fate), muted(` by @${r.fate.revision} `)],
           r.tags.map((name) => [tag(name), " "]),
           r.wrote && h("small", r.wrote),
         ],
@@ -155,7 +157,7 @@ const tagTable = (model, tags) =>
   );
 
 function summary({ result, message }) {
-  if (!result) return message;
+  if (!result) return forPeople(message);
   const others = result.counts.held + result.counts.missed - 1;
   return [
     said(clipped(result.facts[0].prompt, 80)),
@@ -165,18 +167,21 @@ function summary({ result, message }) {
   ];
 }
 
-const editLog = (model) =>
+const editLog = (model, signal) =>
   pagedTable({
     url: "/edits",
     params: { model: model.name },
     limit: 10,
+    live: signal,
     columns: [
       ["Edit", (job) => link(toJob(job), summary(job)), "main"],
       ["Outcome", outcomeOf, "tight bare"],
       [
         "Revision",
-        ({ result }) =>
-          result?.revision ? revisionLink(model.name, result.revision, `@${result.revision}`) : muted(NONE),
+        ({ result, fate }) => {
+          const number = fate?.status === "applied" ? fate.revision : result?.revision;
+          return number ? revisionLink(model.name, number, `@${number}`) : muted(NONE);
+        },
         "tight",
       ],
       ["When", (job) => muted(when(job.created_at)), "tight bare"],

@@ -3,6 +3,7 @@ import { get, repeat } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { capital, list } from "../lib/format.js";
 import { field, select } from "../lib/forms.js";
+import { choicesOf } from "../lib/schema.js";
 import { signedIn } from "../lib/session.js";
 import { pagedTable, table } from "../lib/tables.js";
 import {
@@ -18,32 +19,18 @@ import {
   orNone,
   when,
 } from "../lib/ui.js";
-import { cancelButton, jobLink, linked, progressBar, took } from "../parts/progress.js";
+import { cancelButton, jobLink, linked, outcomeOf, progressBar, took } from "../parts/progress.js";
 
-const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
-const KINDS = [
-  "edit",
-  "revert",
-  "rollback",
-  "audit",
-  "scan",
-  "evaluation",
-  "detector",
-  "hypernetwork",
-  "build",
-  "register",
-  "import",
-  "export",
-];
-const LANES = ["interactive", "batch"];
+// Every kind of job has the same kinds, statuses and lanes in its schema.
+const JOB = "Job_EditResult_";
 
 export function jobsView({ models, params, signal, remember }) {
   const filter = (name, choices) =>
     select(name, [["", "All"], ...choices], params[name], { onchange: refresh });
   const named = (names) => names.map((name) => [name, capital(name)]);
   const [status, kind, of] = [
-    filter("status", named(STATUSES)),
-    filter("kind", named(KINDS)),
+    filter("status", named(choicesOf(JOB, "status"))),
+    filter("kind", named(choicesOf(JOB, "kind"))),
     filter(
       "of",
       models.map(({ name }) => name),
@@ -63,7 +50,11 @@ export function jobsView({ models, params, signal, remember }) {
     live: signal,
     columns: [
       ["Job", (job) => [link(toJob(job), capital(job.kind)), " ", muted(job.model)], "main"],
-      ["Status", (job) => badge(job.result?.outcome ?? job.status), "tight bare"],
+      [
+        "Status",
+        (job) => (job.result?.outcome || job.fate ? outcomeOf(job) : badge(job.status)),
+        "tight bare",
+      ],
       ["Progress", (job) => [linked(job.message), progressBar(job)], "text bare"],
       signedIn() && ["Who", (job) => job.author, "tight"],
       ["Accepted", (job) => muted(when(job.created_at)), "tight bare"],
@@ -105,7 +96,9 @@ function workerTable(items) {
       h("code", "factpatch worker"),
       " starts one.",
     ]);
-  const unserved = LANES.filter((lane) => !items.some((worker) => worker.lanes.includes(lane)));
+  const unserved = choicesOf(JOB, "lane").filter(
+    (lane) => !items.some((worker) => worker.lanes.includes(lane)),
+  );
   const columns = [
     ["Worker", (worker) => [worker.host, " ", muted(`process ${worker.pid}`)], "main"],
     [

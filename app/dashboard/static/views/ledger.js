@@ -5,6 +5,7 @@ import { capital, count, method } from "../lib/format.js";
 import { field, input, options, select } from "../lib/forms.js";
 import { pagedTable } from "../lib/tables.js";
 import { badge, card, empty, heading, link, linkButton, marked, muted, said } from "../lib/ui.js";
+import { inChat, toAsk } from "../parts/asking.js";
 import { recentRevisions, refOf, revisionLink, revisionPicker } from "../parts/revisions.js";
 
 const STATUSES = {
@@ -45,7 +46,14 @@ export async function ledgerView({ model, params, remember }) {
   listStatuses(params.status);
 
   const again = (fact) =>
-    to("edit", { model: model.name, prompt: fact.prompt, subject: fact.subject, target: fact.target });
+    to("edit", {
+      model: model.name,
+      prompt: fact.prompt,
+      subject: fact.subject,
+      target: fact.target,
+      ref: fact.ref,
+      system: fact.system_prompt,
+    });
   const facts = pagedTable({
     url: () => path`/models/${at.value}/facts`,
     params: filters(),
@@ -68,7 +76,7 @@ export async function ledgerView({ model, params, remember }) {
       [
         "Actions",
         (fact) => [
-          link(to("ask", { model: model.name, right: at.value, prompt: fact.prompt }), "Ask"),
+          link(toAsk(model.name, fact, inChat(model, fact.prompt, fact.target), { right: at.value }), "Ask"),
           link(again(fact), "Edit"),
         ],
         "actions",

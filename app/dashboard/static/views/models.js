@@ -3,9 +3,11 @@ import { path, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { compact } from "../lib/format.js";
 import { dialog } from "../lib/forms.js";
+import { forPeople } from "../lib/messages.js";
 import { table } from "../lib/tables.js";
-import { badge, button, card, empty, heading, link, muted, tag, when } from "../lib/ui.js";
+import { badge, button, card, empty, heading, later, link, muted, tag, when } from "../lib/ui.js";
 import { registrationForm } from "../parts/registration.js";
+import { retirementEffects } from "../parts/undoing.js";
 
 export function modelsView({ models }) {
   const described = ({ checkpoint: c }) =>
@@ -17,7 +19,7 @@ export function modelsView({ models }) {
       (m) => [
         link(to("", { model: m.name }), h("strong", m.name)),
         h("small", m.source),
-        m.error && h("small", m.error.detail),
+        m.error && h("small", forPeople(m.error.detail)),
       ],
       "main",
     ],
@@ -52,12 +54,10 @@ export function modelsView({ models }) {
   ];
 }
 
-const retire = ({ name }) =>
+const retire = (model) =>
   dialog(
-    `Retire ${name}`,
-    { action: "Retire", kind: "danger", send: () => remove(path`/models/${name}`).then(reload) },
-    h(
-      "p",
-      "Its jobs are cancelled and it can no longer be asked or edited. Its history and its name are kept. This cannot be undone.",
-    ),
+    `Retire ${model.name}`,
+    { action: "Retire", kind: "danger", send: () => remove(path`/models/${model.name}`).then(reload) },
+    h("p", "It can no longer be asked or edited. Its history and its name are kept. This cannot be undone."),
+    later(() => retirementEffects(model)),
   );

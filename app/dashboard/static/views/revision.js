@@ -1,25 +1,10 @@
 import { to } from "../lib/address.js";
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { pagedTable } from "../lib/tables.js";
-import {
-  badge,
-  card,
-  empty,
-  heading,
-  link,
-  marked,
-  muted,
-  pairs,
-  row,
-  said,
-  stats,
-  tag,
-  when,
-} from "../lib/ui.js";
+import { card, empty, heading, link, muted, notice, pairs, row, said, stats, tag, when } from "../lib/ui.js";
 import { revisionActions } from "../parts/actions.js";
 import { jobLink } from "../parts/progress.js";
-import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
+import { changesTable, recentRevisions, refOf, revisionPicker, undoneBy } from "../parts/revisions.js";
 import { deed, healthFigures } from "./history.js";
 
 export async function revisionView({ model, params, remember }) {
@@ -30,19 +15,7 @@ export async function revisionView({ model, params, remember }) {
   const ref = refOf(model, revision.number);
   const old = params.against ?? revision.parent ?? 0;
   const against = revisionPicker("against", { model, revisions, chosen: refOf(model, old) });
-  const changes = pagedTable({
-    url: path`/models/${model.name}/diff`,
-    params: { old, new: revision.number },
-    columns: [
-      [
-        "Prompt",
-        (change) => marked((change.new ?? change.old).prompt, (change.new ?? change.old).subject),
-        "main",
-      ],
-      ["Was", (change) => change.old && said(change.old.target), "text"],
-      ["Is", (change) => change.new && said(change.new.target), "text"],
-      ["Change", (change) => badge(change.change), "tight bare"],
-    ],
+  const changes = changesTable(model, { old, new: revision.number }, ["Was", "Is"], {
     empty: () => empty("No difference", "The two revisions have the same active facts."),
   });
   against.classList.add("small");
@@ -71,6 +44,7 @@ export async function revisionView({ model, params, remember }) {
   ];
   return [
     heading(ref, about, revisionActions(model, revision)),
+    revision.fate && notice("warn", `This ${revision.kind} was `, undoneBy(model.name, revision.fate), "."),
     stats(...healthFigures(revision.health)),
     card(["Changed facts", h("label.ticked", muted("Against"), against)], changes),
     card(["Record", onward], record),

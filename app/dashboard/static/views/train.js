@@ -13,13 +13,12 @@ import {
   switcher,
   ticked,
 } from "../lib/forms.js";
+import { choicesOf, propertyOf } from "../lib/schema.js";
 import { card, fold, heading } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
-import { EDITORS } from "../parts/method.js";
+import { methodChoices } from "../parts/method.js";
 import { earlierJobs, outcomeOf } from "../parts/progress.js";
 import { refOf } from "../parts/revisions.js";
-
-const REHEARSED = ["rome", "memit", "unke"];
 
 export function trainView({ model, signal }) {
   const status = ["Status", outcomeOf, "tight bare"];
@@ -28,8 +27,11 @@ export function trainView({ model, signal }) {
     url: "/detectors",
     model,
     signal,
-    describe: ({ request }) =>
-      request.editors ? `Rehearsed on ${list(request.editors.map(method))}` : "From labelled facts",
+    describe: ({ request, result }) => {
+      const editors = result?.summary.rehearsed ?? request.editors;
+      if (editors?.length) return `Rehearsed on ${list(editors.map(method))}`;
+      return result ? "From labelled facts" : "A detector";
+    },
     columns: [["AUC", ({ result }) => number(result?.summary.quality.auto?.auc), "number"], status],
     none: ["No detectors yet", "The first audit trains one by itself."],
   });
@@ -50,26 +52,27 @@ export function trainView({ model, signal }) {
 }
 
 function detectorForm(model) {
-  const editors = EDITORS.map((name) =>
-    checkbox("editors", { value: name, checked: REHEARSED.includes(name) }),
+  const editors = choicesOf("DetectorRequest", "editors").map((name) =>
+    checkbox("editors", { value: name, "data-draft": `rehearse ${name}` }),
   );
   const edited = datasetPicker({
     label: "Edited facts",
-    name: "edited",
+    name: "edited_dataset",
     hint: `At least 20 that are edited in ${refOf(model)}.`,
   });
   const unedited = datasetPicker({
     label: "Unedited facts",
-    name: "unedited",
+    name: "unedited_dataset",
     hint: "At least 20 that are not.",
   });
   const rehearsal = h(
     "fieldset",
-    h("legend", "Editors to rehearse"),
+    h("legend", "Editors"),
     h(
       "div.row.loose",
       editors.map((box) => ticked(method(box.value), box)),
     ),
+    h("small", propertyOf("DetectorRequest", "editors").description),
   );
   const source = switcher("How it learns", {
     rehearsal: ["By rehearsal", rehearsal],
@@ -81,17 +84,14 @@ function detectorForm(model) {
       source.chosen === "labels"
         ? { edited_dataset: await edited.id(), unedited_dataset: await unedited.id() }
         : { editors: editors.filter((box) => box.checked).map((box) => box.value) };
-    go(toJob(await post("/detectors", { model: refOf(model), ...lessons })));
+    go(toJob(await post("/detectors", given({ model: refOf(model), ...lessons }))));
   }
 
   return form({ action: "Train a detector", scopes: ["audit"], send }, source);
 }
 
 function hypernetworkForm(model) {
-  const kind = select(
-    "method",
-    ["malmen", "mend"].map((name) => [name, method(name)]),
-  );
+  const kind = select("method", methodChoices("HypernetworkRequest", "method"), "malmen");
   const minutes = numberInput("minutes", { value: 10, min: 0, required: true });
   const steps = numberInput("steps", { min: 1, step: 1 });
   const file = datasetPicker({

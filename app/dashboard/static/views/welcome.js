@@ -3,6 +3,7 @@
 import { go, reload, to } from "../lib/address.js";
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { forPeople } from "../lib/messages.js";
 import { card, empty, heading, linkButton, loading, notice } from "../lib/ui.js";
 import { follow } from "../parts/progress.js";
 import { registrationForm } from "../parts/registration.js";
@@ -32,7 +33,7 @@ export async function unready({ model, models, params, signal }) {
   }
   if (model.status === "failed") {
     return steps(`${model.name} could not be registered`, [
-      notice("bad", model.error?.detail ?? "It was cancelled."),
+      notice("bad", forPeople(model.error?.detail ?? "It was cancelled.")),
       register(model),
     ]);
   }
