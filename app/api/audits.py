@@ -2,7 +2,7 @@ from fastapi import APIRouter
 
 from factpatch.app import endpoints
 from factpatch.app.api import job_views
-from factpatch.app.api.bodies import Bulky
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Config, Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.audits import AuditRequest, AuditResult, FactVerdict
@@ -10,7 +10,7 @@ from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job
 from factpatch.app.store import audits, jobs
 
-router = APIRouter(tags=["audits"], route_class=Bulky)
+router = APIRouter(tags=["audits"], route_class=BodyRoute)
 Audit = Job[AuditResult]
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from typing import Any
 
 from fastapi import Request, Response
@@ -18,7 +17,9 @@ from factpatch.app.store import jobs, limits
 _LONG = 2**16
 
 
-class _Validated(Request):
+class _Parsed(Request):
+    """It holds the validated body, or the error of one that is not JSON, which FastAPI then words."""
+
     def __init__(self, request: Request, content: bytes, value: Any) -> None:
         super().__init__(request.scope, request.receive)
         self._content, self._value = content, value
@@ -27,39 +28,45 @@ class _Validated(Request):
         return self._content
 
     async def json(self) -> Any:
+        if isinstance(self._value, ValueError):
+            raise self._value
         return self._value
 
 
-class Bulky(APIRoute):
-    """For routes that queue a job with many facts. FastAPI would validate them on the event loop."""
+class BodyRoute(APIRoute):
+    """For every router that takes JSON. FastAPI would parse it on the event loop, for any key."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
 
         async def early(request: Request) -> Response:
-            is_json = request.headers.get("content-type", "").startswith("application/json")
-            if self.body_field and is_json and len(content := await request.body()) > _LONG:
+            if self.body_field:
                 access.check(request)
-                request = await run_in_threadpool(self._validated, request, content)
+                media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+                if media_type.endswith("json") and len(content := await request.body()) > _LONG:
+                    request = await run_in_threadpool(self._parsed, request, content)
             return await handle(request)
 
         return early
 
-    def _validated(self, request: Request, content: bytes) -> Request:
+    def _parsed(self, request: Request, content: bytes) -> Request:
         assert self.body_field
-        if self.status_code == 202:
+        queues = self.status_code == 202
+        if queues:
             _demand_room(request)
-        # FastAPI says what is wrong with a body that is not JSON.
-        with suppress(ValueError):
-            try:
-                limits.check_request(fields := json.loads(content))
-            except RecursionError:
-                raise Invalid("invalid-request", "The body is nested too deeply.", field="body") from None
-            value, errors = self.body_field.validate(fields, loc=("body",))
-            if errors:
-                raise RequestValidationError(errors)
-            return _Validated(request, content, value)
-        return request
+        try:
+            # Other threads get no turn while C code runs, but they do in a hook.
+            fields = json.loads(content, object_hook=lambda value: value)
+            if queues:
+                limits.check_request(fields)
+        except RecursionError:
+            raise Invalid("invalid-request", "The body is nested too deeply.", field="body") from None
+        except ValueError as error:
+            return _Parsed(request, content, error)
+        value, errors = self.body_field.validate(fields, loc=("body",))
+        if errors:
+            raise RequestValidationError(errors)
+        return _Parsed(request, content, value)
 
 
 def _demand_room(request: Request) -> None:

@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
-from factpatch.app.api.bodies import Bulky
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
@@ -9,7 +9,7 @@ from factpatch.app.schemas.detectors import DetectorRequest, DetectorResult
 from factpatch.app.schemas.jobs import Job
 from factpatch.app.store import builds, jobs
 
-router = APIRouter(prefix="/detectors", tags=["audits"], route_class=Bulky)
+router = APIRouter(prefix="/detectors", tags=["audits"], route_class=BodyRoute)
 Detector = Job[DetectorResult]
 
 

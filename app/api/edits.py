@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
-from factpatch.app.api.bodies import Bulky
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Expected, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
@@ -10,7 +10,7 @@ from factpatch.app.schemas.jobs import Job
 from factpatch.app.store import edits, jobs
 from factpatch.models.specs.edits import FactReport
 
-router = APIRouter(prefix="/edits", tags=["edits"], route_class=Bulky)
+router = APIRouter(prefix="/edits", tags=["edits"], route_class=BodyRoute)
 Edit = Job[EditResult]
 _AS_PREVIEWED = CommitRequest()
 

@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
-from factpatch.app.api.bodies import Bulky
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Config, Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.endpoints import named
@@ -12,7 +12,7 @@ from factpatch.app.schemas.jobs import Job
 from factpatch.app.store import evaluations, jobs
 from factpatch.models.specs.evaluations import CaseReport
 
-router = APIRouter(tags=["evaluations"], route_class=Bulky)
+router = APIRouter(tags=["evaluations"], route_class=BodyRoute)
 Evaluation = Job[EvaluationResult]
 
 

@@ -6,6 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, StreamingResponse
 
 from factpatch.app.api import job_views
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Id, OfModel, Paging, PathName
 from factpatch.app.api.problems import Responses
 from factpatch.app.api.slow import Slow, when_finished
@@ -15,7 +16,7 @@ from factpatch.app.schemas.jobs import Job
 from factpatch.app.store import exports, imports, jobs
 from factpatch.models.specs.base import Text
 
-router = APIRouter(tags=["exports"])
+router = APIRouter(tags=["exports"], route_class=BodyRoute)
 Export = Job[ExportResult]
 Import = Job[ImportResult]
 _ZIP = "application/zip"

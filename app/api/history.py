@@ -5,6 +5,7 @@ from fastapi import APIRouter, Query
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Paging, PathName, PathRef
 from factpatch.app.api.slow import Slow
 from factpatch.app.schemas.common import Page, Version, split_ref
@@ -15,7 +16,7 @@ from factpatch.app.store.paging import page
 from factpatch.app.store.tables import FactRow, ModelRow, RevisionRow
 from factpatch.models.specs.base import Text
 
-router = APIRouter(prefix="/models/{name}", tags=["history"])
+router = APIRouter(prefix="/models/{name}", tags=["history"], route_class=BodyRoute)
 
 
 @router.get("/revisions")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
-from factpatch.app.api.bodies import Bulky
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.builds import BuildResult, Hypernetwork, HypernetworkRequest
@@ -13,7 +13,7 @@ from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job, Step
 from factpatch.app.store import builds, jobs
 
-router = APIRouter(prefix="/hypernetworks", tags=["hypernetworks"], route_class=Bulky)
+router = APIRouter(prefix="/hypernetworks", tags=["hypernetworks"], route_class=BodyRoute)
 Training = Job[BuildResult]
 
 _MOST_POINTS = 500

@@ -7,12 +7,29 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from factpatch.app.api import problems
+from factpatch.app.api import access, problems
 from factpatch.app.errors import Busy
 from factpatch.app.settings import Settings
 
 _BURST_SECONDS = 10
 _PROBES = ("/healthz", "/readyz")
+
+_PUBLIC_MB = 0.01
+# Room for the longest note, with every character escaped.
+_USUAL_MB = 2
+_LARGE_BODIES = {
+    "upload_dataset": "max_upload_mb",
+    "import_bundle": "max_upload_mb",
+    "create_edit": "max_body_mb",
+    "create_audit": "max_body_mb",
+    "create_scan": "max_body_mb",
+    "create_evaluation": "max_body_mb",
+    "train_detector": "max_body_mb",
+    "train_hypernetwork": "max_body_mb",
+    "complete": "max_body_mb",
+    "chat": "max_body_mb",
+}
+"""The routes that take files or lists, and the setting that limits each."""
 
 
 class BodyLimit:
@@ -23,15 +40,12 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        upload = scope["path"] == "/datasets" or scope["path"].endswith("/import")
-        setting = "max_upload_mb" if upload else "max_body_mb"
-        megabytes = getattr(self._settings, setting)
         declared, read = int(Request(scope).headers.get("content-length", 0)), 0
 
         def check(size: int) -> None:
+            megabytes, remedy = self._limit(scope)
             # FastAPI turns any other error in reading a body into a 400.
             if size > megabytes * 2**20:
-                remedy = f"Send less at once, or raise FACTPATCH_{setting.upper()}."
                 raise HTTPException(413, f"The request's body may have {megabytes:g} MB. {remedy}")
 
         async def counting() -> Message:
@@ -43,6 +57,14 @@ class BodyLimit:
             return message
 
         return await self._app(scope, counting, send)
+
+    def _limit(self, scope: Scope) -> tuple[float, str]:
+        """The route is known by the time that it reads its body."""
+        if setting := _LARGE_BODIES.get(getattr(scope.get("route"), "name", "")):
+            remedy = f"Send less at once, or raise FACTPATCH_{setting.upper()}."
+            return getattr(self._settings, setting), remedy
+        usual = _PUBLIC_MB if access.is_public(scope["path"]) else _USUAL_MB
+        return min(usual, self._settings.max_body_mb), "Send less."
 
 
 class RateLimit:

@@ -5,6 +5,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from factpatch.app import sources
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Config, Db, Paging, PathName
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
@@ -15,7 +16,7 @@ from factpatch.app.store.paging import page
 from factpatch.app.store.tables import ArtifactRow, ModelRow
 from factpatch.models.specs.checkpoints import CheckpointInfo
 
-router = APIRouter(prefix="/models", tags=["models"])
+router = APIRouter(prefix="/models", tags=["models"], route_class=BodyRoute)
 RegistrationJob = Job[CheckpointInfo]
 
 

@@ -1,6 +1,7 @@
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
@@ -9,7 +10,7 @@ from factpatch.app.schemas.reverts import RevertRequest, RevertResult
 from factpatch.app.store import jobs, reverts
 from factpatch.models.specs.reverts import UndoneFact
 
-router = APIRouter(tags=["edits"])
+router = APIRouter(tags=["edits"], route_class=BodyRoute)
 Revert = Job[RevertResult]
 _DEFAULTS = RevertRequest()
 

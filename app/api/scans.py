@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
-from factpatch.app.api.bodies import Bulky
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
@@ -10,7 +10,7 @@ from factpatch.app.schemas.scans import ScanRequest, ScanResult
 from factpatch.app.store import jobs, scans
 from factpatch.models.specs.scans import Candidate
 
-router = APIRouter(prefix="/scans", tags=["audits"], route_class=Bulky)
+router = APIRouter(prefix="/scans", tags=["audits"], route_class=BodyRoute)
 Scan = Job[ScanResult]
 
 

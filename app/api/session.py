@@ -3,10 +3,11 @@
 from fastapi import APIRouter, Request, Response
 
 from factpatch.app.api import access
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Db
 from factpatch.app.schemas.keys import Access, SignIn
 
-router = APIRouter(prefix="/session", tags=["operations"])
+router = APIRouter(prefix="/session", tags=["operations"], route_class=BodyRoute)
 
 
 @router.get("")

@@ -1,6 +1,7 @@
 from fastapi import APIRouter
 from sqlalchemy import select
 
+from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.params import Author, Db, Expected, Paging, PathName
 from factpatch.app.schemas.common import Page, TagName
 from factpatch.app.schemas.tags import Tag, TagMove, TagRequest
@@ -8,7 +9,7 @@ from factpatch.app.store import models, tags
 from factpatch.app.store.paging import page
 from factpatch.app.store.tables import TagMoveRow
 
-router = APIRouter(prefix="/models/{name}/tags", tags=["history"])
+router = APIRouter(prefix="/models/{name}/tags", tags=["history"], route_class=BodyRoute)
 
 
 @router.get("")
