@@ -9,7 +9,9 @@ from fastapi.security.utils import get_authorization_scheme_param
 from starlette import types
 
 from factpatch.app.api import problems
+from factpatch.app.api.job_views import Shape
 from factpatch.app.errors import Forbidden, Unauthorized
+from factpatch.app.schemas.audits import AuditResult
 from factpatch.app.schemas.jobs import JobKind
 from factpatch.app.schemas.keys import Access, Key, Scope
 from factpatch.app.store import keys
@@ -70,6 +72,14 @@ def demand(key: Key | None, *scopes: Scope) -> None:
     if key is not None and not key.has(*scopes):
         needed = " or ".join(f"`{scope}`" for scope in scopes)
         raise Forbidden("missing-scope", f"This needs the scope {needed}, which the key {key.name} lacks.")
+
+
+def within_scopes(key: Key | None, job: Shape) -> Shape:
+    """A job as the key that asked for it may see it. The ledger takes `read`, or `edit`, which exports it."""
+    if key is None or key.has("read", "edit") or not isinstance(job.result, AuditResult):
+        return job
+    facts = [fact.without_ledger() for fact in job.result.facts]
+    return job.model_copy(update={"result": job.result.model_copy(update={"facts": facts})})
 
 
 class Authenticate:

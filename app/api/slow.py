@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from factpatch.app.api import job_views
+from factpatch.app.api import access, job_views
 from factpatch.app.api.job_views import Shape
 from factpatch.app.api.params import Author, Config, Db
 from factpatch.app.api.problems import OUTAGES, Responses
@@ -95,7 +95,7 @@ class Submission:
         job = await self.patience.outlast(await run_in_threadpool(self._store, shape, body, submit))
         self.response.status_code = 202 if job.active else 200
         self.response.headers["Location"] = f"/jobs/{job.id}"
-        return job
+        return access.within_scopes(self.request.state.key, job)
 
     def _store(self, shape: type[Shape], body: BaseModel, submit: Callable[[Session], JobRow]) -> Shape:
         key = self.idempotency_key

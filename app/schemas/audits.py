@@ -54,6 +54,10 @@ class FactVerdict(Finding):
 
     evidence: list[LedgerEvidence | Evidence]  # type: ignore[assignment]
 
+    def without_ledger(self) -> Self:
+        evidence = [item for item in self.evidence if not isinstance(item, LedgerEvidence)]
+        return self.model_copy(update={"evidence": evidence})
+
 
 class AuditResult(SkippedRows, AuditReport):
     """`facts` holds the first 100; `/audits/{id}/facts` has them all."""

@@ -4,6 +4,9 @@ from html.parser import HTMLParser
 
 import pytest
 
+from factpatch.app.schemas.keys import Access, Key
+from factpatch.app.store import keys
+from factpatch.app.store.tables import now
 from tests.service.api import EASY_FLAGS, fact, ok, query, refused, result_of
 from tests.service.servers import FACTPATCH, process, until
 from tests.service.site import on_sqlite
@@ -59,6 +62,18 @@ def test_an_audit_shows_the_ledger_and_the_detector_apart_and_is_stored(site, ap
     assert (changed["answer"][:5], changed["reference_answer"][:6]) == (" Rome", " Paris")
     assert changed["evidence"][0]["edit"] == api.items("/edits", model=edited)[0]["id"]
     assert api.items("/audits", model=edited) == [ok(api.get(f"/audits/{job['id']}"))] == [job]
+
+
+@on_sqlite
+@pytest.mark.parametrize("scopes", [["audit"], ["audit", "read"]])
+def test_only_a_key_that_may_read_the_ledger_sees_it_in_an_audit(site, api, edited, monkeypatch, scopes):
+    retry = {"Idempotency-Key": edited}
+    site.finish(api.audit(edited, headers=retry))
+    key = Key(name="ada", scopes=scopes, created_at=now(), revoked_at=None)
+    monkeypatch.setattr(keys, "access", lambda *_: Access(required=False, key=key))
+    monkeypatch.setattr(keys, "listed", lambda _: [key])
+    [verdict] = result_of(api.audit(edited, headers=retry))["facts"]
+    assert (verdict["verdict"], "ledger" in sources(verdict)) == ("edited", "read" in scopes)
 
 
 @on_sqlite
