@@ -32,9 +32,11 @@ from factpatch.app.api import (
 )
 from factpatch.app.api.access import Authenticate, authorize
 from factpatch.app.api.etags import ETags
+from factpatch.app.api.events import Streams
 from factpatch.app.api.guard import Guard
 from factpatch.app.api.limits import BodyLimit, RateLimit
 from factpatch.app.api.observing import Observe
+from factpatch.app.api.revocation import Revocation
 from factpatch.app.api.watching import Watcher
 from factpatch.app.dashboard import serving
 from factpatch.app.relay import Relay
@@ -74,6 +76,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     app.state.settings, app.state.store = settings, store
     app.state.relay = Relay(store, supervised=settings.workers > 0)
     app.state.watcher = Watcher(store)
+    app.state.streams = Streams(store, app.state.watcher)
     for resource in (
         models,
         history,
@@ -103,6 +106,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     # A request passes these from the last to the first.
     app.add_middleware(ETags)
     app.add_middleware(BodyLimit, settings)
+    app.add_middleware(Revocation, store)
     app.add_middleware(RateLimit, settings.max_requests_per_second)
     app.add_middleware(Authenticate, store)
     app.add_middleware(Guard, hosts=[settings.host, *settings.allowed_hosts])

@@ -4,10 +4,11 @@ from contextlib import aclosing
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
 from factpatch.app.api import problems
+from factpatch.app.api.bodies import BodyRoute
+from factpatch.app.api.events import EVENT_STREAM, event_stream
 from factpatch.app.api.params import Db, PathRef, Workers
 from factpatch.app.api.replies import Replies
 from factpatch.app.errors import Problem
@@ -26,9 +27,8 @@ from factpatch.app.store.db import Store
 from factpatch.app.store.tables import ModelRow
 from factpatch.models.specs.completions import Piece
 
-router = APIRouter(prefix="/v1", tags=["openai"])
+router = APIRouter(prefix="/v1", tags=["openai"], route_class=BodyRoute)
 
-_STREAM: problems.Responses = {200: {"content": {"text/event-stream": {}}}}
 _PATIENCE_SECONDS = 0.5
 
 
@@ -50,13 +50,13 @@ def get_served_model(ref: PathRef, store: Db) -> ListedModel:
     return ListedModel(id=f"{name}@{revision}", created=int(created.timestamp()))
 
 
-@router.post("/completions", response_model=TextCompletion, responses=_STREAM)
+@router.post("/completions", response_model=TextCompletion, responses=EVENT_STREAM)
 async def complete(body: CompletionRequest, store: Db, workers: Workers, request: Request) -> Response:
     """Greedy unless `temperature` is given. A parameter that is not supported is refused."""
     return await _answer(body, store, workers, request)
 
 
-@router.post("/chat/completions", response_model=ChatCompletion, responses=_STREAM)
+@router.post("/chat/completions", response_model=ChatCompletion, responses=EVENT_STREAM)
 async def chat(body: ChatRequest, store: Db, workers: Workers, request: Request) -> Response:
     """The same through the model's chat template."""
     return await _answer(body, store, workers, request)
@@ -71,10 +71,10 @@ async def _answer(
     first = await _first(answer, request)
     if not body.stream:
         await anext(answer, None)
-        return Response(replies.of(first).model_dump_json(), media_type="application/json")
+        whole = await run_in_threadpool(lambda: replies.of(first).model_dump_json())
+        return Response(whole, media_type="application/json")
     usage = body.stream_options is not None and body.stream_options.include_usage
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_events(replies, first, answer, usage), 200, headers, "text/event-stream")
+    return event_stream(_events(replies, first, answer, usage))
 
 
 def _question(store: Store, body: CompletionRequest | ChatRequest) -> Question:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Header, Path, Query, Request
 
+from factpatch.app.api.events import Streams
 from factpatch.app.api.watching import Watcher
 from factpatch.app.errors import Invalid
 from factpatch.app.relay import Relay
@@ -52,6 +53,7 @@ Db = Annotated[Store, _from_state("store")]
 Config = Annotated[Settings, _from_state("settings")]
 Workers = Annotated[Relay, _from_state("relay")]
 Watching = Annotated[Watcher, _from_state("watcher")]
+Following = Annotated[Streams, _from_state("streams")]
 Paging = Annotated[Window, Depends(_window)]
 Expected = Annotated[int | None, Depends(_expected_revision)]
 Caller = Annotated[Key | None, Depends(_key)]

@@ -26,7 +26,8 @@ class Watch:
     def __init__(self, job: str, *, every_event: bool) -> None:
         self.job = job
         self._every_event = every_event
-        self._events = 0
+        self.events = 0
+        """How many the job had when the watch was last woken."""
         self._news = asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
@@ -39,8 +40,8 @@ class Watch:
         return woken
 
     def see(self, status: str, events: int) -> None:
-        if status not in ACTIVE or (self._every_event and events != self._events):
-            self._events = events
+        if status not in ACTIVE or (self._every_event and events != self.events):
+            self.events = events
             self.wake()
 
     def wake(self) -> None:

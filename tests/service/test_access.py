@@ -4,6 +4,8 @@ import json
 import logging
 import re
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import get_args
 
@@ -19,7 +21,8 @@ from factpatch.app.store import jobs, keys, limits
 from factpatch.app.store.sweeper import prune_events
 from factpatch.app.store.tables import JobRow, now
 from factpatch.models.specs import facts as fact_specs
-from tests.service.api import Api, fact, ok, refused, result_of
+from tests.service.api import WAIT, Api, fact, ok, refused, result_of
+from tests.service.servers import until
 from tests.service.site import on_sqlite, open_site
 
 OPEN = {"/healthz", "/readyz", "/session"}
@@ -105,6 +108,71 @@ def test_a_key_is_made_used_in_a_browser_and_revoked(tmp_path, checkpoints):
         command("revoke", "ada")
         assert refused(api.get("/models", headers=bearer(secret)), 401)["code"] == "bad-key"
         assert "edit, read" in command().stdout
+
+
+@pytest.mark.parametrize("had_key", [True, False])
+def test_open_requests_end_when_their_key_is_revoked_or_the_first_is_made(tmp_path, checkpoints, had_key):
+    with open_site(tmp_path, checkpoints) as site, ThreadPoolExecutor(1) as pool:
+        api = site.api
+        if had_key:
+            with site.store.transition() as session:
+                api.headers.update(bearer(keys.create(session, "ada", ["admin"])))
+        held = pool.submit(
+            api.post, "/models", json={"name": "m", "source": str(checkpoints / "a/tiny")}, headers=WAIT
+        )
+        [job] = until(lambda: api.items("/jobs"))
+        with api.stream("GET", f"/jobs/{job['id']}/events") as stream:
+            with site.store.transition() as session:
+                bob = bearer(keys.create(session, "bob", ["read"]))
+                if had_key:
+                    keys.revoke(session, "ada")
+            with api.stream("GET", f"/jobs/{job['id']}/events", headers=bob) as other:
+                *_, name, data = stream.read().decode().strip().split("\n")
+                assert (name, json.loads(data.removeprefix("data: "))["code"]) == ("event: error", "bad-key")
+                assert refused(held.result(), 401)["code"] == "bad-key"
+                site.work()
+                assert b"event: end" in other.read()
+
+
+def routes_with_json(api):
+    """Each one's method and path, and whether its body can hold a list."""
+    document = ok(api.get("/openapi.json"))
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
+                schema = document["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]
+                yield method, re.sub("{.*?}", "absent", path), '"array"' in json.dumps(schema)
+
+
+@on_sqlite
+def test_only_routes_that_take_lists_take_a_body_of_several_megabytes(api):
+    padded = {"content": '{"x": 1}' + " " * 3 * 2**20, "headers": {"Content-Type": "application/json"}}
+    for method, path, has_lists in routes_with_json(api):
+        assert (api.request(method, path, **padded).status_code == 413) != has_lists, path
+    refused(api.post("/session", json={"key": "a" * 20_000}), 413)
+
+
+@on_sqlite
+def test_the_longest_note_fits_however_it_is_escaped(api, model):
+    body = json.dumps({"revision": 0, "note": "😀" * 100_000})
+    ok(api.put(f"/models/{model}/tags/live", content=body, headers={"Content-Type": "application/json"}))
+
+
+@on_sqlite
+@pytest.mark.parametrize("media_type", ["application/json", "Application/Problem+JSON; charset=utf-8"])
+def test_no_long_body_is_parsed_on_the_event_loop(api, monkeypatch, media_type):
+    routes, threads, loads = [*routes_with_json(api)], [], json.loads
+
+    def noting(text, **options):
+        if len(text) > 70_000:
+            threads.append(threading.current_thread().name)
+        return loads(text, **options)
+
+    monkeypatch.setattr(json, "loads", noting)
+    for method, path, _ in routes:
+        for body in ('{"x": 1}', "{"):
+            api.request(method, path, content=body + " " * 70_000, headers={"Content-Type": media_type})
+    assert (len(threads), "http" in threads) == (2 * (len(routes) - 1), False)
 
 
 def test_a_large_body_and_a_full_queue_are_refused(tmp_path, checkpoints):

@@ -2,11 +2,13 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import pytest
 import torch
 
+from factpatch.app.api import events as streams
 from factpatch.app.store.sweeper import sweep
 from factpatch.models.editing.edit import edit
 from factpatch.workers.attempt import Attempt, Interrupted
@@ -80,6 +82,20 @@ def test_events_run_from_queued_to_the_end_and_resume_after_an_id(site, api, mod
     assert any(event["event"] == "progress" and event["data"]["progress"]["stage"] for event in events)
     assert (end["event"], end["data"]) == ("end", api.job(job))
     assert events_of(api, job, **{"Last-Event-ID": "2"}) == [*events[2:], end]
+
+
+@on_sqlite
+def test_streams_of_one_job_share_their_readings(site, api, model, monkeypatch):
+    job, readings, news = api.edit(model), [], streams._news
+    monkeypatch.setattr(streams, "_news", lambda *args: readings.append(args[-1]) or news(*args))
+    with ExitStack() as stack:
+        opened = [stack.enter_context(api.stream("GET", f"/jobs/{job['id']}/events")) for _ in range(30)]
+        lines = [stream.iter_lines() for stream in opened]
+        assert all("event: status" in each for each in lines)
+        readings.clear()
+        api.cancel(job)
+        assert all("event: end" in each for each in lines)
+    assert len(readings) <= 3
 
 
 def test_workers_that_claim_at_once_get_different_jobs(site, api, model, pool):
