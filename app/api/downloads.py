@@ -56,7 +56,7 @@ def _whole(store: Store, id: str, kind: JobKind) -> Json:
         if job.result is None:
             raise Conflict("no-result", f"The {kind} has no result: its status is {job.status}.")
         asked = {"id": job.id, "model": job.model, "request": job.request}
-        whole = asked | job.result | {"facts": list(jobs.result_facts(session, id))}
+        whole: Json = asked | job.result | {"facts": list(jobs.result_facts(session, id))}
         if dataset := job.request.get("dataset"):
             numbers, bad = datasets.numbered_rows(session, store.blobs, dataset)
             if numbers:
@@ -67,7 +67,8 @@ def _whole(store: Store, id: str, kind: JobKind) -> Json:
 
 def _skipped(result: Json, column: str) -> list[Json]:
     """The file's bad rows, as rows of the table. `column` is the one that says what became of a fact."""
-    last = result["facts"][-1].get("row", inf) if result["request"].get("limit") else inf
+    used = [fact.get("row", inf) for fact in result["facts"]]
+    last = max(used, default=inf) if result["request"].get("limit") else inf
     return [
         {name: row[name] for name in ("ref", "prompt", "target", "row")}
         | {column: "skipped", "problem": row["message"]}

@@ -37,6 +37,7 @@ _NAMES = {
     "choices": ["choices options"],
 }
 LISTS = {name for name, field in Case.model_fields.items() if get_origin(field.annotation) is list}
+LONGEST_NAME = 200
 _MOST_COLUMNS = 50
 Columns = dict[str, list[str]]
 
@@ -56,7 +57,7 @@ _FIELDS = {
 
 
 def _field(name: str, chosen: Mapping[str, str]) -> tuple[str, int] | None:
-    if len(name) > 200:
+    if len(name) > LONGEST_NAME:
         return None
     for field, column in chosen.items():
         if key(column) == key(name):

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from factpatch.app.intake.benchmarks import benchmark
-from factpatch.app.intake.columns import fields_named, no_prompt
+from factpatch.app.intake.columns import LONGEST_NAME, fields_named, no_prompt
 from factpatch.app.intake.values import Fault
 
 HEADER_WITHIN = 50
@@ -30,12 +30,10 @@ class Table:
 
 
 def header_strength(cells: Iterable[object], chosen: Mapping[str, str]) -> int:
-    """How many fields a row names, or 0 if they are no benchmark's and the prompt is not among them."""
-    names = [cell for cell in cells if isinstance(cell, str)]
-    if not chosen and benchmark(names):
-        return len(names)
+    """How many fields a row names, if the prompt is among them. A benchmark's header names at least two."""
+    names = [cell for cell in cells if isinstance(cell, str) and len(cell) <= LONGEST_NAME]
     fields = fields_named(names, chosen)
-    return len(fields) if "prompt" in fields else 0
+    return max(len(fields) if "prompt" in fields else 0, 2 if not chosen and benchmark(names) else 0)
 
 
 def find_header(rows: Iterable[Row], chosen: Mapping[str, str]) -> tuple[int, int]:

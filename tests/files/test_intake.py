@@ -106,6 +106,11 @@ def test_any_target_stays_as_typed(target, separator):
     assert items(content) == [{"prompt": "It is", "target": target}]
 
 
+def test_a_row_that_happens_to_hold_a_benchmarks_names_is_no_header():
+    rows = [["prompt", "target", "note", "who"], ["An image's text is in", "alt", "src", "Ada"]]
+    assert items(table(rows)) == [{"prompt": "An image's text is in", "target": "alt"}]
+
+
 def test_a_json_number_stays_as_written():
     assert items(b'{"prompt": "It costs", "target": 1.50}', "a.json")[0]["target"] == "1.50"
 

@@ -102,6 +102,8 @@ def test_a_limit_counts_rows_and_so_keeps_a_records_rewrites_together(site, api,
     assert (result_of(job)["count"], result_of(job)["scores"][0]["n"]) == (2, 1)
     rows = table(api.get(f"/evaluations/{job['id']}/download", params={"format": "csv"}))
     assert [row["row"] for row in rows] == ["1", "1"]
+    factless = evaluate(site, model, limit=1, questions=dataset, metrics=["loc_factscore"])
+    assert table(api.get(f"/evaluations/{factless['id']}/download", params={"format": "csv"})) == []
 
 
 @on_sqlite
