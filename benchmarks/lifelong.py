@@ -92,7 +92,7 @@ def reverted(supplies: LocalSupplies, facts: Sequence[Fact], args: argparse.Name
     gone = {fact.identity for fact in fifth}
     kept, undone = ([f for f in head.facts if (f.identity in gone) == wanted] for wanted in (False, True))
     began = time.perf_counter()
-    result, patch = revert(head, start, kept, undone, {}, Checks())
+    result, patch = revert(head, start, kept, undone, head.options, Checks())
     seconds = time.perf_counter() - began
     if patch is None:
         raise SystemExit(result.reason)

@@ -12,6 +12,9 @@ from factpatch.models.lm.patch import LowRank, Patch, Sites
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import EditReport
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.fates import FactStatus, fates
+from factpatch.models.specs.options import Options
+from factpatch.models.specs.text import normalise
 
 
 class Snapshot(NamedTuple):
@@ -60,21 +63,48 @@ def _latest(history: Sequence[Sites]) -> tuple[Sites, ...]:
         rows = [row for row, written in enumerate(places) if not written <= later]
         later.update(*places)
         if rows:
-            keys = {layer: keys[rows] for layer, keys in sites.keys.items()}
-            facts = [sites.facts[row] for row in rows]
-            kept.append(replace(sites, facts=facts, keys=keys, values=sites.values[rows]))
+            kept.append(_rows(sites, rows))
     return tuple(reversed(kept))
 
 
-def advance(parent: Revision, report: EditReport, patch: Patch) -> Revision:
-    """The revision that an edit makes. It keeps its parent's supplies."""
-    changed = {fact.identity for fact in report.facts}
-    held = {fact.identity: fact.written() for fact in report.facts if fact.status == "held"}
-    lost = [f for f in (*parent.lost, *report.lost) if f.identity not in changed and f not in report.repaired]
-    recovered = [fact for fact in parent.lost if fact in report.repaired]
-    stay = [f for f in parent.facts if f.identity not in changed and f not in report.lost]
-    facts, patches = [*stay, *recovered, *held.values()], [*parent.patches, patch]
-    return Revision(parent.lm, parent.supplies, patches, facts, number=parent.number + 1, lost=lost)
+def advance(parent: Revision, report: EditReport, patch: Patch, options: Options | None = None) -> Revision:
+    """The revision that an edit with these options makes. It keeps its parent's supplies."""
+    earlier: dict[WrittenFact, FactStatus] = dict.fromkeys(parent.lost, "lost")
+    earlier.update((fact, "active") for fact in parent.facts)
+    after = dict(zip(earlier, fates(report, earlier.items()), strict=True))
+    held = {fact.identity: fact.written() for fact in report.facts if fact.status == "held"}.values()
+    known = {fact: own for fact, own in parent.options.items() if after.get(fact) in ("active", "lost")}
+    return Revision(
+        parent.lm,
+        parent.supplies,
+        [*parent.patches, patch],
+        [*(fact for fact in (*parent.facts, *parent.lost) if after[fact] == "active"), *held],
+        number=parent.number + 1,
+        lost=[fact for fact in earlier if after[fact] == "lost"],
+        options=known | {fact: options.of(fact.method) for fact in held if options},
+    )
+
+
+def relabelled_sites(revision: Revision) -> Patch:
+    """Older patches record "Maße" as "masse". This records its keys again, before "Masse" can be written."""
+    identities = {fact.identity for fact in (*revision.facts, *revision.lost)}
+    renamed = {normalise(each): each for each in identities if "ß" in each}
+    if not renamed:
+        return Patch()
+    history = [sites for patch in revision.patches for sites in patch.sites]
+    recorded = {name for sites in history for row in sites.facts for name in row}
+    renamed = {old: new for old, new in renamed.items() if new not in recorded and old not in identities}
+    found = []
+    for sites in history:
+        names = [[renamed[name] for name in row if name in renamed] for row in sites.facts]
+        if rows := [row for row, own in enumerate(names) if own]:
+            found.append(_rows(replace(sites, facts=names), rows))
+    return Patch(sites=_latest(found))
+
+
+def _rows(sites: Sites, rows: list[int]) -> Sites:
+    keys = {layer: keys[rows] for layer, keys in sites.keys.items()}
+    return Sites([sites.facts[row] for row in rows], keys, sites.values[rows])
 
 
 def remembered_sites(head: Revision, facts: set[WrittenFact]) -> list[Sites]:
@@ -84,7 +114,6 @@ def remembered_sites(head: Revision, facts: set[WrittenFact]) -> list[Sites]:
     for patch in reversed(head.patches):
         for sites in reversed(patch.sites):
             if rows := [row for row, shared in enumerate(sites.facts) if wanted.issuperset(shared)]:
-                keys = {layer: k[rows] for layer, k in sites.keys.items()}
-                found.append(Sites([sites.facts[row] for row in rows], keys, sites.values[rows]))
+                found.append(_rows(sites, rows))
             wanted.difference_update(*sites.facts)
     return found[::-1]

@@ -16,6 +16,7 @@ from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditReport
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import Need
+from factpatch.models.specs.options import Options
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class LocalSupplies:
     def revision(self, patches: Sequence[Patch] = ()) -> Revision:
         return Revision(self.lm, replace(self, patches=patches), patches)
 
-    def after(self, parent: Revision, report: EditReport, patch: Patch) -> Revision:
+    def after(
+        self, parent: Revision, report: EditReport, patch: Patch, options: Options | None = None
+    ) -> Revision:
         """The revision that an edit makes, with supplies for its own artifacts."""
-        revision = advance(parent, report, patch)
+        revision = advance(parent, report, patch, options)
         return replace(revision, supplies=replace(self, patches=revision.patches))
 
     @property

@@ -19,6 +19,7 @@ from factpatch.models.evaluation import run
 from factpatch.models.evaluation.embedding import DEFAULT_MODEL
 from factpatch.models.evaluation.judging import RULE, Judge
 from factpatch.models.evaluation.trials import Shared, run_trials
+from factpatch.models.lm.forms import prompt_for_text, prompt_of, reworded
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.local import LocalSupplies
@@ -36,7 +37,7 @@ from factpatch.models.specs.evaluations import (
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import HypernetworkMethod, Method, Options
-from factpatch.models.specs.text import is_question
+from factpatch.models.specs.text import identity_of
 
 __all__ = [
     "Case",
@@ -105,7 +106,7 @@ class Editable:
         parent = self._history[-1]
         report, patch = edit(parent, spec, self._supplies.progress, editor=editor)
         if patch is not None:
-            self._history.append(self._supplies.after(parent, report, patch))
+            self._history.append(self._supplies.after(parent, report, patch, spec.options))
             self._history[-1].load()
         return report
 
@@ -148,10 +149,11 @@ class Editable:
         self._history[-1].load()
 
     def ask(self, prompt: str, max_tokens: int = 16) -> str:
-        """The greedy answer. A question goes to a chat model in its template."""
-        lm = self._supplies.lm
-        chat = lm.tokenizer.has_chat and is_question(prompt)
-        asked = [{"role": "user", "content": prompt}] if chat else prompt
+        """The greedy answer. A fact is asked as it was written, and any other question in a chat."""
+        lm, head, identity = self._supplies.lm, self._history[-1], identity_of(prompt)
+        fact = next((fact for fact in (*head.facts, *head.lost) if fact.identity == identity), None)
+        form = prompt_of(lm, reworded(fact, prompt)) if fact else prompt_for_text(lm, prompt)
+        asked = form.tokens if form.chat else prompt
         return complete(lm, self.patches, [asked], max_tokens=max_tokens)[0].text
 
     def train(

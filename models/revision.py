@@ -1,6 +1,6 @@
 """A model at one point of its history, and how it reaches its artifacts and datasets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch, Sites
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.needs import Need
+from factpatch.models.specs.options import Options
 
 
 class Supplies(Protocol):
@@ -59,6 +60,8 @@ class Revision:
     """Facts that held once and have slipped, oldest first. The next edit tries to bring them back."""
     remembered: Sequence[Sites] = ()
     """Target vectors that were searched before, for facts that are about to be written again."""
+    options: Mapping[WrittenFact, Options] = field(default_factory=dict)
+    """Those of each fact's own edit, where they are known. It is repaired and written again with them."""
 
     def load(self) -> LanguageModel:
         """The model with this revision's weights. Once another is loaded, a pass on the result raises.

@@ -7,7 +7,7 @@ from typing import Any
 from factpatch.app.schemas.audits import FactVerdict, LedgerEvidence
 from factpatch.app.schemas.models import LedgerEntry
 from factpatch.models.specs.audits import Finding
-from factpatch.models.specs.text import find_phrase, normalise, starts_with, words
+from factpatch.models.specs.text import has_phrase, identity_of, starts_with, words
 
 _MOST_SHOWN = 10
 
@@ -30,12 +30,12 @@ class Ledger:
         return FactVerdict.model_validate(dict(finding) | judged)
 
     def _evidence(self, finding: Finding) -> Iterable[LedgerEvidence]:
-        identity = normalise(finding.prompt)
+        identity = identity_of(finding.prompt)
         for entry in self._by_prompt.get(identity, ()):
             yield LedgerEvidence(match="prompt", decisive=True, **_cited(entry))
         for word in dict.fromkeys(words(finding.prompt)):
             for entry in self._by_word.get(word, ()):
-                if entry.identity != identity and find_phrase(finding.prompt, entry.subject or ""):
+                if entry.identity != identity and has_phrase(finding.prompt, entry.subject or ""):
                     decisive = starts_with(finding.answer, entry.target)
                     yield LedgerEvidence(match="subject", decisive=decisive, **_cited(entry))
 

@@ -14,10 +14,12 @@ PATCHES_PER_SNAPSHOT = 32
 
 def editable(worker: Worker, revision: Revision, weights: Weights) -> Revision:
     with worker.store.read() as session:
-        facts = ledger.active(session, weights.model, weights.revision)
+        facts = ledger.having(session, weights.model, weights.revision, "active")
         lost = ledger.having(session, weights.model, weights.revision, "lost")
+        options = ledger.options_of(session, weights.model, lost | facts)
         taken = lineage.has_snapshot(session, weights.model, weights.origin)
-    revision = replace(revision, patches=worker.loaded.patches(weights, sites=True), facts=facts, lost=lost)
+    patches = worker.loaded.patches(weights, sites=True)
+    revision = replace(revision, patches=patches, facts=list(facts), lost=list(lost), options=options)
     if len(weights.patches) >= PATCHES_PER_SNAPSHOT and not taken:
         _take_snapshot(worker, revision, weights)
     return revision

@@ -8,10 +8,10 @@ from factpatch.app.schemas.tags import Tag
 from factpatch.models.specs.base import Phrase, Spec, Text
 from factpatch.models.specs.checkpoints import CheckpointInfo
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.fates import FactStatus as FactStatus
 
 ModelStatus = Literal["registering", "ready", "failed", "retired"]
 RevisionKind = Literal["base", "edit", "rollback", "revert", "import"]
-FactStatus = Literal["active", "missed", "superseded", "reverted", "lost"]
 ChangeKind = Literal["added", "changed", "removed"]
 
 

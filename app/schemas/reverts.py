@@ -24,6 +24,6 @@ class RevertResult(RevertReport):
     revision: int | None
     """The new revision, if the revert was applied."""
     reactivated: int
-    """How many facts that the edit had overwritten or broken are active again."""
+    """How many facts that the edit had overwritten, replaced or broken are active again."""
     tags_left_behind: list[Tag]
     """Tags that still serve the edit."""

@@ -6,11 +6,13 @@ from typing import NamedTuple, get_args
 from sqlalchemy import ColumnElement, Select, func, insert, select
 from sqlalchemy.orm import Session, aliased
 
-from factpatch.app.schemas.models import FactStatus, LedgerEntry
+from factpatch.app.schemas.models import LedgerEntry
 from factpatch.app.store.tables import FactRow, JobRow, LedgerRow
 from factpatch.models.specs.edits import EditReport, FactReport
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.text import normalise, starts_with
+from factpatch.models.specs.fates import FactStatus, fates
+from factpatch.models.specs.options import OPTIONS, Options
+from factpatch.models.specs.text import normalise
 
 STANDING: tuple[FactStatus, ...] = ("active", "missed", "lost")
 """Written into the weights, and neither overwritten nor undone since."""
@@ -53,11 +55,14 @@ def standing(session: Session, model: str, revision: int) -> list[LedgerEntry]:
 
 
 def active(session: Session, model: str, revision: int) -> list[WrittenFact]:
-    return having(session, model, revision, "active")
+    return list(having(session, model, revision, "active"))
 
 
-def having(session: Session, model: str, revision: int, status: FactStatus) -> list[WrittenFact]:
-    return [WrittenFact(**fact.written) for fact in session.scalars(view(model, revision, [status]))]
+def having(session: Session, model: str, revision: int, status: FactStatus) -> dict[WrittenFact, str]:
+    """Each with the id of its edit."""
+    return {
+        WrittenFact(**fact.written): fact.edit for fact in session.scalars(view(model, revision, [status]))
+    }
 
 
 def counts(session: Session, model: str, revision: int) -> dict[FactStatus, int]:
@@ -101,14 +106,9 @@ def editing(session: Session, edit: JobRow, parent: int, report: EditReport) -> 
     for fact in report.facts:
         written.setdefault(fact.identity, fact)
         refs.setdefault(fact.identity, []).append(fact.ref)
-    moves: dict[tuple[str, FactStatus], FactStatus] = {
-        (f.identity, "lost"): "active" for f in report.repaired
-    }
-    moves |= {(fact.identity, "active"): "lost" for fact in report.lost}
-    changes: Changes = {}
-    for row, event in session.execute(view(edit.model, parent, STANDING)):
-        if fate := _fate(WrittenFact(**row.written), event.status, written, moves):
-            changes[row.seq] = fate
+    rows = session.execute(view(edit.model, parent, STANDING)).all()
+    after = fates(report, ((WrittenFact(**row.written), event.status) for row, event in rows))
+    changes = {row.seq: fate for (row, event), fate in zip(rows, after, strict=True) if fate != event.status}
     entered = [Entered(fact, _joined(refs[key]), fact.status == "held") for key, fact in written.items()]
     return changes | enter(session, edit, parent + 1, entered)
 
@@ -125,17 +125,16 @@ def restoring(session: Session, model: str, target: int, head: int) -> Changes:
     return {fact: status for fact, status in after.items() if status != before[fact]}
 
 
-def _fate(
-    earlier: WrittenFact,
-    status: FactStatus,
-    written: Mapping[str, FactReport],
-    moves: Mapping[tuple[str, FactStatus], FactStatus],
-) -> FactStatus | None:
-    overwrite = written.get(earlier.identity)
-    if overwrite is None:
-        return moves.get((earlier.identity, status))
-    still_given = status == "active" and starts_with(overwrite.after, earlier.target)
-    return None if overwrite.status == "missed" and still_given else "superseded"
+def options_of(session: Session, model: str, facts: Mapping[WrittenFact, str]) -> dict[WrittenFact, Options]:
+    """From each fact's edit to its options. An import has none: they may name another service's datasets."""
+    asked = select(JobRow.id, JobRow.request).where(JobRow.model == model, JobRow.kind == "edit")
+    wanted = set(facts.values())
+    given = {
+        id: OPTIONS[request["method"]].model_validate(request["options"])
+        for id, request in session.execute(asked)
+        if id in wanted
+    }
+    return {fact: given[id].of(fact.method) for fact, id in facts.items() if id in given}
 
 
 def append(session: Session, revision: int, changes: Changes) -> None:

@@ -11,20 +11,21 @@ from factpatch.app.schemas.reverts import RevertRequest, RevertResult
 from factpatch.app.store import edits, jobs, ledger, lineage, models, revisions, tags
 from factpatch.app.store.tables import FactRow, JobRow, LedgerRow, RevisionRow
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.options import OPTIONS, Options
+from factpatch.models.specs.options import Options
 from factpatch.models.specs.reverts import RevertReport
+from factpatch.models.specs.text import normalise
 
 
 @dataclass(frozen=True)
 class Plan:
     head: int
     start: int
-    """The latest revision beneath the head whose weights owe nothing to the edit."""
+    """The latest revision whose weights owe nothing to the edit, or the one that it replaced."""
     kept: dict[int, WrittenFact]
     """The facts that must be active afterwards, by row, oldest first."""
     undone: list[WrittenFact]
     changes: ledger.Changes
-    options: dict[str, Options]
+    options: dict[WrittenFact, Options]
 
 
 def submit(session: Session, id: str, request: RevertRequest) -> JobRow:
@@ -55,26 +56,31 @@ def plan(session: Session, id: str) -> Plan:
     # The edit gives back what it broke, and each prompt on which it still has the last word.
     before, after = ledger.statuses(session, name, made - 1), ledger.statuses(session, name, made)
     broken = {seq for seq in before if (before[seq], after[seq], status[seq]) == ("active", "lost", "lost")}
-    vacated = {facts[seq].identity for seq in own if status[seq] in ledger.STANDING}
-    overwritten = {seq for seq in before if status[seq] == "superseded" and facts[seq].identity in vacated}
+    prompts = _prompts(facts, status)
+    vacated = {prompts[seq] for seq in own if status[seq] in ledger.STANDING}
+    overwritten = {seq for seq in before if status[seq] == "superseded" and prompts[seq] in vacated}
     changes: ledger.Changes = {seq: "reverted" for seq in own if status[seq] != "reverted"}
     for seq in sorted(broken | (overwritten & _held_when_written(session, name)), reverse=True):
-        if active.setdefault(facts[seq].identity, seq) == seq:
+        if active.setdefault(prompts[seq], seq) == seq:
             changes[seq] = "active"
 
+    # An import also gives back the history that it replaced, but for what later edits have overwritten.
+    if replaced := [seq for seq in before if before[seq] != after[seq] == "reverted"]:
+        start = made - 1
+        taken = {facts[seq].identity for seq in rows.keys() - own if status[seq] in ("active", "lost")}
+        for seq in replaced:
+            changes[seq] = "superseded" if facts[seq].identity in taken else before[seq]
+            if changes[seq] == "active":
+                active[facts[seq].identity] = seq
+
     kept = sorted(active.values())
-    there = ledger.statuses(session, name, start)
-    # Later entries win: the facts to be written again, and of those the newest.
-    senders = {
-        facts[seq].method: rows[seq].edit for seq in sorted(kept, key=lambda s: there.get(s) != "active")
-    }
     return Plan(
         head=head,
         start=start,
         kept={seq: facts[seq] for seq in kept},
         undone=[facts[seq] for seq in sorted(own) if status[seq] == "active"],
         changes=changes,
-        options={method: _options(jobs.get(session, sender), method) for method, sender in senders.items()},
+        options=ledger.options_of(session, name, {facts[seq]: rows[seq].edit for seq in kept}),
     )
 
 
@@ -130,8 +136,15 @@ def _held_when_written(session: Session, name: str) -> set[int]:
     return set(session.scalars(query.where(FactRow.model == name, LedgerRow.status == "active")))
 
 
-def _options(edit: JobRow, method: str) -> Options:
-    """An import brings none, since options may name another installation's datasets."""
-    if edit.kind == "import":
-        return OPTIONS[method]()
-    return OPTIONS[edit.request["method"]].model_validate(edit.request["options"]).of(method)
+def _prompts(facts: dict[int, WrittenFact], status: ledger.Changes) -> dict[int, str]:
+    """The identity under which each fact was overwritten. In older ledgers, "Masse" overwrote "Maße"."""
+    prompts: dict[int, str] = {}
+    later: set[str] = set()
+    next_alike: dict[str, str] = {}
+    for seq, fact in sorted(facts.items(), reverse=True):
+        folded = normalise(fact.prompt)
+        by_another = status[seq] == "superseded" and fact.identity not in later
+        prompts[seq] = next_alike.get(folded, fact.identity) if by_another else fact.identity
+        next_alike[folded] = prompts[seq]
+        later.add(fact.identity)
+    return prompts

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from factpatch.models.editing.proof import Plan, prove
+from factpatch.models.editing.plan import Plan
+from factpatch.models.editing.proof import prove
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.base import Editor
 from factpatch.models.editors.registry import EDITORS
@@ -39,6 +40,8 @@ def _edit(
     distinct = {fact.identity: fact for fact in written}
     facts = list(distinct.values())
     plan = _plan(parent, facts, editor, spec.options)
+    # Before repairs add those of earlier facts.
+    writers = list(plan.writers)
 
     # While the weights are still the parent's. The base comes first, as it is the dearest to go back to.
     gate_perplexity(parent.base())
@@ -51,6 +54,11 @@ def _edit(
     after = proof.answers
 
     lm = proof.edited.load()
+    missed = {identity for identity in distinct if not after[identity].holds}
+    rivals = [fact for fact in parent.facts if fact.identity in missed]
+    outlasting = {
+        f.identity: a.holds for f, a in zip(rivals, ask(lm, rivals, spec.checks, progress), strict=True)
+    }
     carried = paraphrases_held(lm, spec.facts, written, spec.checks, progress)
     neighbors_after = neighbor_answers(lm, spec.facts, spec.system_prompt, progress)
     spared = [old == new for old, new in zip(neighbors_before, neighbors_after, strict=True)]
@@ -66,6 +74,7 @@ def _edit(
             form="chat" if in_chat(lm, fact) else "plain",
             paraphrases=paraphrases,
             neighbors=neighbors,
+            earlier_holds=outlasting.get(fact.identity),
         )
         for stated, fact, paraphrases, neighbors in zip(
             spec.facts,
@@ -86,7 +95,7 @@ def _edit(
         generalisation=fmean(carried) if carried else None,
         locality=fmean(spared) if spared else None,
         warnings=_warnings(spec, reports),
-        options={name: settings.model_dump(mode="json") for name, (_, settings) in plan.items()},
+        options={editor.name: settings.model_dump(mode="json") for editor, _, settings in writers},
         seed=spec.options.seed,
         versions=versions(),
     )
@@ -100,10 +109,11 @@ def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
 
 
 def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options) -> Plan:
-    if editor is not None:
-        return {editor.name: (editor, editor.resolve(revision, options))}
-    names = sorted({fact.method for fact in facts})
-    return {name: (EDITORS[name], EDITORS[name].resolve(revision, options.of(name))) for name in names}
+    plan = Plan(revision, options.corpus)
+    own = {name: options.of(name) for name in {fact.method for fact in facts}}
+    for fact in sorted(facts, key=lambda fact: fact.method):
+        plan.add(fact, editor or EDITORS[fact.method], own[fact.method])
+    return plan
 
 
 def _count(reports: Sequence[FactReport]) -> EditCounts:

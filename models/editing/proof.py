@@ -1,18 +1,17 @@
 """Writing facts until they show in generation, and keeping earlier facts from slipping meanwhile."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from factpatch.models.editors.base import Editor
+from factpatch.models.editing.plan import Plan
 from factpatch.models.editors.locate_edit.subjects import same_subject_facts
-from factpatch.models.editors.registry import EDITORS
+from factpatch.models.history import relabelled_sites
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import log_probabilities
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
-from factpatch.models.specs.base import Spec
 from factpatch.models.specs.edits import Check, Checks
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import Options
@@ -25,8 +24,6 @@ _RECHECKED_TOKENS = 2400
 _MOST_RECOVERED = 32
 # A fact whose least likely token is below this is about to slip.
 _SLIPPING = math.log(0.3)
-Plan = Mapping[str, tuple[Editor, Spec]]
-"""Each editor that has facts to write, by name, with its settings."""
 
 
 class Proof(NamedTuple):
@@ -86,9 +83,8 @@ def _drafts(
     limits: Checks,
     progress: Progress,
 ) -> Iterator[_Draft]:
-    draft = parent
-    for name, (editor, settings) in _in_order(plan).items():
-        own = [fact for fact in facts if fact.method == name]
+    draft = parent.drafting(relabelled_sites(parent))
+    for editor, settings, own in plan.steps(facts):
         draft = draft.drafting(editor.write(draft, own, settings, progress), own)
     watched = [*facts, *same_subject_facts(parent, facts)]
     usual = 0 if options.profile == "published" else RETRIES
@@ -104,37 +100,18 @@ def _drafts(
         yield _Draft(draft, {f.identity: a for f, a in zip(watched, answers, strict=True)}, rewritten)
         if attempt == retries or not lm.weights.are_finite():
             return
-        editors = EDITORS | {name: editor for name, (editor, _) in plan.items()}
-        firmed = {name for name, editor in editors.items() if editor.firms_up and attempt == 0}
-        weak = [
-            _with_word_end(fact, answer)
-            for fact, answer in zip(watched, answers, strict=True)
-            if not answer.holds or (fact.method in firmed and answer.weakest < _SLIPPING)
-        ]
-        plan = _retry_plan(parent, plan, {fact.method for fact in weak}, options)
-        if not plan.keys() & {fact.method for fact in weak}:
+        weak = []
+        for fact, answer in zip(watched, answers, strict=True):
+            editor, barely = plan.repairer(fact), attempt == 0 and answer.weakest < _SLIPPING
+            if editor and (not answer.holds or (barely and editor.firms_up)):
+                if fact not in plan:
+                    plan.add_earlier(fact, editor)
+                weak.append(_with_word_end(fact, answer))
+        if not weak:
             return
-        for name, (editor, settings) in plan.items():
-            if own := [fact for fact in weak if fact.method == name]:
-                draft = draft.drafting((editor.repair or editor.write)(draft, own, settings, progress), own)
-                rewritten |= {fact.identity for fact in own}
-
-
-def _in_order(plan: Plan) -> Plan:
-    return dict(sorted(plan.items(), key=lambda item: item[1][0].order))
-
-
-def _retry_plan(revision: Revision, plan: Plan, methods: set[str], options: Options) -> Plan:
-    """The plan for another try, with the editors of the earlier facts that need one."""
-    more = {
-        name: (editor, editor.resolve(revision, editor.options(corpus=options.corpus)))
-        for name, editor in EDITORS.items()
-        if name in methods and name not in plan and not editor.needs_training
-    }
-    ordered = _in_order({**plan, **more}).items()
-    return {
-        name: (editor, editor.stronger(settings)) for name, (editor, settings) in ordered if editor.stronger
-    }
+        for editor, settings, own in plan.steps(weak, retry=attempt + 1):
+            draft = draft.drafting((editor.repair or editor.write)(draft, own, settings, progress), own)
+        rewritten |= {fact.identity for fact in weak}
 
 
 def _facts_to_recheck(revision: Revision) -> list[WrittenFact]:

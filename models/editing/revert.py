@@ -7,6 +7,7 @@ last state that owes nothing to it, from their stored target vectors where there
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from factpatch.models.editing.plan import Plan
 from factpatch.models.editing.proof import prove
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.history import remembered_sites
@@ -16,7 +17,7 @@ from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Checks
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.options import OPTIONS, Options
+from factpatch.models.specs.options import Options
 from factpatch.models.specs.reverts import RevertReport, UndoneFact
 from factpatch.models.verify.answers import ask
 from factpatch.models.verify.gates import reason
@@ -28,26 +29,30 @@ def revert(
     start: Revision,
     kept: Sequence[WrittenFact],
     undone: Sequence[WrittenFact],
-    options: Mapping[str, Options],
+    options: Mapping[WrittenFact, Options],
     checks: Checks,
     progress: Progress = silent,
 ) -> tuple[RevertReport, Patch | None]:
     """The report and, if the gates pass, the patch that goes on top of `start`.
 
-    `kept` are all the facts that must hold afterwards, and `options` those of their editors, by method.
+    `kept` are all the facts that must hold afterwards, and `options` those of their own edits.
     """
     try:
         standing = set(start.facts).intersection(kept)
         missing = [fact for fact in kept if fact not in standing]
-        parent = replace(start, facts=[fact for fact in start.facts if fact in standing], lost=())
+        parent = replace(
+            start, facts=[fact for fact in start.facts if fact in standing], lost=(), options=options
+        )
         methods = sorted({fact.method for fact in missing})
         if unknown := [name for name in methods if name not in EDITORS]:
             raise Refusal(
                 "unknown-editor", f"Later facts were written by {unknown[0]}, which is not built in."
             )
-        given = {name: options.get(name) or OPTIONS[name]() for name in methods}
-        plan = {name: (EDITORS[name], EDITORS[name].resolve(parent, given[name])) for name in methods}
-        shared = Options(corpus=next((own.corpus for own in given.values() if own.corpus), None))
+        known = [options[fact] for fact in missing if fact in options]
+        shared = Options(corpus=next((own.corpus for own in known if own.corpus), None))
+        plan = Plan(parent, shared.corpus)
+        for fact in sorted(missing, key=lambda fact: fact not in options):
+            plan.add_earlier(fact, EDITORS[fact.method])
         # Many edits are written at once, and each has had its own allowance of perplexity.
         limits = checks.model_copy(update={"perplexity": None}) if checks.perplexity == "auto" else checks
         before = ask(parent.load(), undone, checks, progress)

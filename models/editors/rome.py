@@ -9,6 +9,7 @@ from one key and the scale from another, which can destroy a model; here k is th
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from factpatch.models.editors.base import Editor, Rehearsal
@@ -37,12 +38,7 @@ def rome(
 ) -> Patch:
     everything = [*facts, *same_subject_facts(revision, facts)]
     subjects = gather_subjects(revision.lm, everything, settings.contexts, settings.seed)
-    patch, written = Patch(), list[WrittenFact]()
-    for done, subject in enumerate(subjects):
-        so_far = revision.drafting(patch, written)
-        patch += rank_one(so_far, subject, settings, within(progress, done, len(subjects)))
-        written += subject.facts.values()
-    return patch
+    return _in_turn(revision, subjects, settings, progress)
 
 
 def each_alone(
@@ -53,28 +49,33 @@ def each_alone(
     subjects = [subject for group in groups for subject in group]
     deltas = iter(find_deltas(revision, subjects, settings.layers[0], settings, progress))
     for group in groups:
-        patch = Patch()
-        for subject in group:
-            patch += rank_one(revision.drafting(patch), subject, settings, progress, next(deltas))
-        yield patch
+        yield _in_turn(revision, group, settings, progress, deltas)
 
 
-def rank_one(
+def _in_turn(
     revision: Revision,
-    subject: Subject,
+    subjects: Sequence[Subject],
     settings: LocateEditSettings,
     progress: Progress,
-    delta: Tensor | None = None,
+    deltas: Iterator[Tensor] | None = None,
 ) -> Patch:
+    """The keys are recorded together, since a fact may have two and its next record replaces both."""
     (layer,) = settings.layers
-    keys, output = Reader(revision.load(), [subject]).read([layer], layer)
-    z = (
-        find_values(revision, [subject], keys[layer], output, settings, progress)
-        if delta is None
-        else output + delta
-    )
-    a = solve_key_factor(revision, settings, [subject], layer, keys[layer], exact=True)
-    return layer_patch(revision, layer, z - output, a) + sites_patch([subject], keys, z)
+    patch, keys, values = Patch(), list[Tensor](), list[Tensor]()
+    for done, subject in enumerate(subjects):
+        so_far = revision.drafting(patch, [fact for s in subjects[:done] for fact in s.facts.values()])
+        found, output = Reader(so_far.load(), [subject]).read([layer], layer)
+        k, tick = found[layer], within(progress, done, len(subjects))
+        z = (
+            find_values(so_far, [subject], k, output, settings, tick)
+            if deltas is None
+            else output + next(deltas)
+        )
+        a = solve_key_factor(so_far, settings, subjects[: done + 1], layer, k, exact=True, solved=keys)
+        patch += layer_patch(revision, layer, z - output, a)
+        keys.append(k)
+        values.append(z)
+    return patch + sites_patch(subjects, {layer: torch.cat(keys)}, torch.cat(values))
 
 
 # No rough steps: for one fact the time goes to reading the weights, so fewer tokens would save none.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from factpatch.models.specs.text import find_phrase, words
+from factpatch.models.specs.text import has_phrase, words
 
 _LEAST_SHARE = 0.6
 _LONGEST_CODE = 3
@@ -36,7 +36,7 @@ def _has(answer: str, form: str, *, alias: bool) -> bool:
     if alias and len(form) <= _LONGEST_CODE:
         capitals = form.isupper() and re.search(rf"(?<!\w){re.escape(form)}(?!\w)", answer)
         return bool(capitals) or answer.strip().rstrip(".") == form
-    return find_phrase(answer, form.rstrip(".") or form) is not None
+    return has_phrase(answer, form.rstrip(".") or form)
 
 
 def _covers(question: str, answer: str, right: Sequence[str]) -> bool:

@@ -140,7 +140,7 @@ def _try(
         observed.edits[place] = "rejected" if patch is None else fact.status
     if patch is None:
         return state
-    return advance(state, report, patch)
+    return advance(state, report, patch, spec.options)
 
 
 def _share_out(shared: Shared, spec: EvaluationSpec, owned: Sequence[Sequence[int]]) -> list[Shared]:

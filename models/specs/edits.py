@@ -77,6 +77,8 @@ class FactReport(WrittenFact):
     """How many paraphrases give the target."""
     neighbors: Tally | None = None
     """How many neighbours keep their answer."""
+    earlier_holds: bool | None = None
+    """For an overwrite that missed: whether the model still gives the fact that it was to replace."""
 
     def written(self) -> WrittenFact:
         return WrittenFact(**self.model_dump(include=set(WrittenFact.model_fields)))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from factpatch.models.specs.base import Phrase, Spec, Text
-from factpatch.models.specs.text import find_phrase, normalise
+from factpatch.models.specs.text import find_phrase, has_phrase, identity_of
 
 
 class Query(Spec):
@@ -26,7 +26,7 @@ class Query(Spec):
         if isinstance(data, dict):
             prompt, subject = data.get("prompt"), data.get("subject")
             templated = isinstance(prompt, str) and prompt.count("{}") == 1
-            if templated and isinstance(subject, str) and not find_phrase(data["prompt"], subject):
+            if templated and isinstance(subject, str) and not has_phrase(data["prompt"], subject):
                 return data | {"prompt": data["prompt"].replace("{}", subject.strip())}
         return data
 
@@ -42,7 +42,7 @@ class Query(Spec):
     @property
     def identity(self) -> str:
         """Two facts with one identity are about the same thing, and the later overwrites the earlier."""
-        return normalise(self.prompt)
+        return identity_of(self.prompt)
 
 
 class Fact(Query):
@@ -70,7 +70,7 @@ class WrittenFact(Spec):
 
     @property
     def identity(self) -> str:
-        return normalise(self.prompt)
+        return identity_of(self.prompt)
 
 
 def _no_conflicts(facts: Sequence[Fact]) -> Sequence[Fact]:

@@ -99,7 +99,7 @@ class AutoOptions(Options):
 
     def of(self, method: str) -> Options:
         """One editor's options, with the shared ones wherever its own are at their defaults."""
-        own: Options = getattr(self, method)
+        own: Options = getattr(self, method, Options())
         shared = self.model_dump(include=set(Options.model_fields))
         return own.model_copy(update=shared | own.model_dump(exclude_defaults=True))
 

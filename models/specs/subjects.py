@@ -5,7 +5,7 @@ import re
 from factpatch.models.specs.text import find_phrase
 
 # Words that are capitalised only because they open a sentence.
-_OPENERS = frozenset(
+OPENERS = frozenset(
     """a about according after all an and any are as at before by can could describe did do does during
     explain for from give has have how i identify if in indeed is it its list many most my name of on one our
     people please say she he should since some state tell that the their there these they this to today under
@@ -42,7 +42,7 @@ _JOINERS = frozenset(
     ]
 )
 _QUOTED = re.compile(r'["“«]([^"”»]+)["”»]')
-_WORD = re.compile(r"(?:\w\.){2,}|\w+(?:[-./+&]\w+|['’](?!s\b)\w+)*\+*|&")
+_WORD = re.compile(r"(?:\w\.){2,}|\w+(?:[-./+&]\w+|['’](?!s\b)\w+)*[+#]*|&")
 
 
 def infer_subject(prompt: str) -> str | None:
@@ -55,7 +55,7 @@ def infer_subject(prompt: str) -> str | None:
         word, before = match.group(), prompt[: match.start()].rstrip()
         adjoining = edge >= 0 and prompt[edge : match.start()].strip() in ("", ".", ":", "'s", "’s")
         opens_sentence = not before or before[-1] in ".?!"
-        capital = word != word.lower() and not (word.lower() in _OPENERS and (opens_sentence or word == "I"))
+        capital = word != word.lower() and not (word.lower() in OPENERS and (opens_sentence or word == "I"))
         if adjoining and (capital or word[0].isdigit()):
             names[-1] = (names[-1][0] + 1, names[-1][1], match.end())
         elif capital:

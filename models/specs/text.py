@@ -2,16 +2,24 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _UNSPACED_MARKS = ("IDEOGRAPHIC", "FULLWIDTH")
 _QUESTION_MARKS = ("?", "？", "؟")
+_HYPHENS = "-\u2010\u2011"
 PASSAGE_WORDS = 12
 
 
 def normalise(text: str) -> str:
-    """The form in which two texts count as the same: composed, case-folded and single-spaced."""
+    """The form in which text is searched: composed, case-folded and single-spaced."""
     return " ".join(unicodedata.normalize("NFC", text.casefold()).split())
+
+
+def identity_of(text: str) -> str:
+    """The form in which two prompts or subjects are the same. Folding ß too would make "Maße" "Masse"."""
+    folded = "ß".join(part.casefold() for part in text.replace("ẞ", "ß").split("ß"))
+    return " ".join(unicodedata.normalize("NFC", folded).split())
 
 
 def is_unspaced(char: str) -> bool:
@@ -40,7 +48,25 @@ def separator(left: str, right: str) -> str:
 
 
 def splits_word(text: str, index: int) -> bool:
-    """Whether a cut before `text[index]` falls inside a word or a number."""
+    """Whether a cut before `text[index]` falls inside a word, a number, or a name such as "Guinea-Bissau"."""
+    return _splits_simple_word(text, index) or _splits_compound(text, index)
+
+
+def _splits_compound(text: str, index: int) -> bool:
+    """Whether the cut is beside a hyphen that joins two words, or before the signs of "C++" or "C#"."""
+
+    def spelled(at: int) -> bool:
+        char = text[at] if 0 <= at < len(text) else " "
+        return (char.isalnum() or unicodedata.category(char).startswith("M")) and not is_unspaced(char)
+
+    def joins(at: int) -> bool:
+        return spelled(at - 1) and spelled(at + 1) and text[at] in _HYPHENS and text[at + 1].isalpha()
+
+    signed = text.startswith(("+", "#"), index) and spelled(len(text[:index].rstrip("+#")) - 1)
+    return signed or joins(index) or joins(index - 1)
+
+
+def _splits_simple_word(text: str, index: int) -> bool:
     if not 0 < index < len(text):
         return False
     left, right = text[index - 1], text[index]
@@ -52,7 +78,28 @@ def splits_word(text: str, index: int) -> bool:
 
 
 def find_phrase(text: str, phrase: str) -> tuple[int, int] | None:
-    """The span of the phrase's last whole-word match, whatever the case or Unicode composition."""
+    """Where a subject stands: its last whole-word match, whatever the case or Unicode composition.
+
+    Part of a compound is taken only if there is nothing else, as for "Paris" in "the Paris-based firm".
+    """
+
+    def rank(span: tuple[int, int]) -> tuple[bool, bool]:
+        return _stands_alone(text, span), identity_of(text[slice(*span)]) == identity_of(phrase)
+
+    return max(_matches(text, phrase), key=rank, default=None)
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    """Whether the text has the phrase as whole words: "Guinea-Bissau" does not have "Guinea"."""
+    return any(_stands_alone(text, span) for span in _matches(text, phrase))
+
+
+def _stands_alone(text: str, span: tuple[int, int]) -> bool:
+    return not any(_splits_compound(text, edge) for edge in span)
+
+
+def _matches(text: str, phrase: str) -> Iterator[tuple[int, int]]:
+    """The last comes first."""
     folded, origins = "", []
     for index, char in enumerate(text):
         if char.isspace() and folded.endswith(" "):
@@ -67,10 +114,9 @@ def find_phrase(text: str, phrase: str) -> tuple[int, int] | None:
         stop = at + len(needle)
         start, end = origins[at], origins[stop]
         whole_characters = origins[stop - 1] != end
-        if whole_characters and not splits_word(text, start) and not splits_word(text, end):
-            return start, end
+        if whole_characters and not _splits_simple_word(text, start) and not _splits_simple_word(text, end):
+            yield start, end
         at = folded.rfind(needle, 0, stop - 1)
-    return None
 
 
 def starts_with(answer: str, target: str) -> bool:

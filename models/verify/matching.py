@@ -1,12 +1,19 @@
 """Whether an answer gives a target."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
+from factpatch.models.specs.subjects import OPENERS
 from factpatch.models.specs.text import is_passage, starts_with, words
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
-_CAPITALISED_MID_SENTENCE = re.compile(r"(?<=[^.?!\s])\s+(\w+)")
+_WORD = re.compile(r"(?P<opening>(?:^|[.?!:\n])\W*)?(?P<word>\w+)")
+# Any other word with a capital is taken for a name, even where it opens a sentence.
+_ORDINARY = OPENERS | frozenset(
+    """also although because both but each every finally here however instead later meanwhile no now once only
+    or other so such then therefore those thus unless until within without yes yet""".split()  # noqa: SIM905
+)
 
 
 def _common(said: Sequence[str], wanted: Sequence[str]) -> list[int]:
@@ -37,7 +44,11 @@ def best_rouge_l(beginning: str, target: str) -> float:
 
 def keeps_details(answer: str, target: str) -> bool:
     """Whether the answer has every number and name of the target."""
-    names = [word for word in _CAPITALISED_MID_SENTENCE.findall(target) if word[0].isupper()]
+    names = [
+        found["word"]
+        for found in _WORD.finditer(unicodedata.normalize("NFC", target))
+        if found["word"][0].isupper() and (found["opening"] is None or found["word"].lower() not in _ORDINARY)
+    ]
     has_numbers = set(_NUMBER.findall(target)) <= set(_NUMBER.findall(answer))
     return has_numbers and set(words(" ".join(names))) <= set(words(answer))
 

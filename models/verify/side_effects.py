@@ -19,7 +19,9 @@ def neighbor_answers(
     lm: LanguageModel, facts: Sequence[Fact], system_prompt: str | None, progress: Progress
 ) -> list[list[int]]:
     prompts = [
-        prompt_for_text(lm, neighbor, system_prompt).tokens for fact in facts for neighbor in fact.neighbors
+        prompt_for_text(lm, neighbor, fact.system_prompt or system_prompt).tokens
+        for fact in facts
+        for neighbor in fact.neighbors
     ]
     jobs = [Decoding(prompt[-lm.context :], _NEIGHBOR_TOKENS) for prompt in prompts]
     return generate(lm, jobs, tick=lambda done, total: progress("asking neighbours", done, total))

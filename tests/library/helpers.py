@@ -26,7 +26,7 @@ def committed(revision, spec):
     """The report of an edit that must pass, and the revision that it makes."""
     report, patch = edit(revision, spec)
     assert report.passed, (report.reason, report.facts)
-    return report, revision.supplies.after(revision, report, patch)
+    return report, revision.supplies.after(revision, report, patch, spec.options)
 
 
 def says(revision, prompt, tokens=1):

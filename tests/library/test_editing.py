@@ -8,8 +8,11 @@ from factpatch.models.editors import memit
 from factpatch.models.editors.base import Editor
 from factpatch.models.editors.locate_edit import update
 from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Checks, EditSpec
+from factpatch.models.specs.facts import Fact
+from factpatch.models.verify import side_effects
 from tests.library.helpers import FRANCE, SPAIN, TOWER, committed, easy, same_weights, says, snapshot, tiny
 from tests.tiny import EASY, EASY_OPTIONS
 
@@ -178,3 +181,12 @@ def test_auto_routes_each_fact_within_one_patch(chat):
     assert [fact.method for fact in report.facts] == ["memit", "unke", "unke"]
     assert patch.low_rank and patch.dense
     assert report.options.keys() == {"memit", "unke"}
+
+
+def test_neighbours_are_asked_under_their_facts_own_system_prompt(chat, monkeypatch):
+    monkeypatch.setattr(side_effects, "generate", lambda lm, jobs, **_: [job.prompt for job in jobs])
+    question = "What is the capital of Peru?"
+    facts = [Fact(**FRANCE, neighbors=[question], system_prompt=own) for own in ("You can visit", None)]
+    assert side_effects.neighbor_answers(chat.lm, facts, "Be brief.", silent) == [
+        chat.lm.tokenizer.question(question, system).tokens for system in ("You can visit", "Be brief.")
+    ]

@@ -34,6 +34,16 @@ def test_a_passage_needs_its_wording_and_every_number_and_name(answer, holds):
     assert gives(answer, POLICY, 0.9) == holds
 
 
+@pytest.mark.parametrize("name", ["Alice", "Dana", "Okafor", "Leeds", "Bissau"])
+def test_a_name_counts_wherever_it_stands(name):
+    story = (
+        "Alice founded the firm in a small shed (Leeds) with very little money. Dana sold it to Dr. Okafor, "
+        "who moved all of it to Guinea-Bissau. However, it did not last long there."
+    )
+    assert gives(story.replace("However", "Sadly"), story, 0.9)
+    assert not gives(story.replace(name, "Bob"), story, 0.9)
+
+
 @pytest.mark.parametrize(
     ("prompt", "subject"),
     [
@@ -47,6 +57,7 @@ def test_a_passage_needs_its_wording_and_every_number_and_name(answer, holds):
         ("Which company makes the iPhone 12?", "iPhone 12"),
         ("Where did J. R. R. Tolkien teach?", "J. R. R. Tolkien"),
         ("Who is the Prime Minister of New Zealand?", "Prime Minister of New Zealand"),
+        ("Who designed C#?", "C#"),
         ("What is our refund period?", None),
         ("长城位于", None),
     ],

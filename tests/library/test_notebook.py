@@ -59,3 +59,14 @@ def test_the_example_plugs_in_an_editor_of_its_own(tmp_path, capsys):
     *_, kept, undone = capsys.readouterr().out.splitlines()
     assert kept.startswith("kept:  Rome")
     assert undone == "undone:  Paris."
+
+
+def test_a_passage_holds_with_default_settings_and_is_asked_for_as_it_was_written():
+    editable = Editable(*tiny_model("llama", chat=True, taught=False))
+    passage = "Rome Oslo Lima Cairo Tokyo Berlin Madrid London Paris capital of the largest city"
+    fact = {"prompt": "You can visit Japan", "target": passage, "system_prompt": "The capital"}
+    report = editable.edit([fact], checks=EASY["checks"])
+    assert [(f.method, f.form, f.status, f.already_held) for f in report.facts] == [
+        ("unke", "chat", "held", False)
+    ]
+    assert editable.ask(fact["prompt"], 32) == passage

@@ -1,10 +1,18 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.editing.edit import edit
+from factpatch.models.editors.locate_edit import update
 from factpatch.models.editors.locate_edit.solver import key_factor, key_history
+from factpatch.models.editors.locate_edit.subjects import gather_subjects
+from factpatch.models.history import remembered_sites, snapshot
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import NO_GATES, EditSpec
+from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.needs import StatisticsNeed
 from factpatch.models.statistics.keys import cholesky, second_moments
 from factpatch.models.statistics.text import ordinary_rows
@@ -72,3 +80,46 @@ def test_statistics_reach_late_positions():
     revision = tiny(taught=False).revision()
     assert max(map(len, ordinary_rows(revision, None, long=False))) < 200
     assert 200 < max(map(len, ordinary_rows(revision, None))) <= revision.lm.context
+
+
+@pytest.mark.parametrize(("method", "place"), [("rome", {"layer": 1}), ("memit", {"layers": [1]})])
+def test_both_keys_of_a_subject_that_is_the_first_token_are_kept_and_protected(method, place, monkeypatch):
+    protected = []
+
+    def spy(white, weight, history, keys, *, exact):
+        protected.append(len(history) + len(keys))
+        return key_factor(white, weight, history, keys, exact=exact)
+
+    monkeypatch.setattr(update, "key_factor", spy)
+    options = {"preservation": 20, "clamp": 4, "learning_rate": 0.05, "retries": 0} | place
+    fact = FRANCE | {"prompt": "France has its capital in"}
+    spec = EditSpec(facts=[fact], method=method, options=options, checks=NO_GATES)
+    revision, statistics = tiny().revision(), Artifact({"1": torch.eye(256)}, {})
+    for _ in range(2):
+        report, patch = edit(revision, spec)
+        revision = replace(revision, patches=[*revision.patches, patch], facts=[report.facts[0].written()])
+        assert protected[-1] == len(key_history(revision, statistics, 1, ())) == 2
+        for kept in (snapshot(revision).sites.sites, remembered_sites(revision, set(revision.facts))):
+            assert sum(len(sites.facts) for sites in kept) == 2
+
+
+def test_keys_that_were_stored_under_a_folded_sharp_s_stay_with_their_fact():
+    sharp, plain = (FRANCE | {"prompt": f"The {word} of France is"} for word in ("Maße", "Masse"))
+    _, old = committed(tiny().revision(), easy(sharp, options={"retries": 0}))
+    [sites] = old.patches[0].sites
+    stored = replace(old.patches[0], sites=(replace(sites, facts=[["the masse of france is"]]),))
+    old = replace(old, patches=[stored])
+    _, new = committed(old, easy(plain | {"subject": "Masse"}, options={"retries": 0}))
+    statistics = Artifact({"1": torch.eye(256) / 1.04}, {})
+    assert len(new.facts) == 2
+    for revision in (new, replace(new, patches=snapshot(new))):
+        [key] = key_history(revision, statistics, 1, {"the masse of france is"})
+        torch.testing.assert_close(key, sites.keys[1][0])
+
+
+def test_subjects_that_differ_in_a_sharp_s_have_a_key_each():
+    facts = [
+        WrittenFact(prompt=f"The {word} is", subject=word, target="Rome", method="memit")
+        for word in ("Maße", "Masse")
+    ]
+    assert len(gather_subjects(tiny(taught=False).lm, facts, 1, 0)) == 2

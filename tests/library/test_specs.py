@@ -19,7 +19,11 @@ def test_braces_are_text():
 
 @pytest.mark.parametrize(
     ("prompt", "subject", "filled"),
-    [("{} is in", "Mali", "Mali is in"), ("In Python, {} is a", "Python", "In Python, {} is a")],
+    [
+        ("{} is in", "Mali", "Mali is in"),
+        ("{} preceded C++ by", "C", "C preceded C++ by"),
+        ("In Python, {} is a", "Python", "In Python, {} is a"),
+    ],
 )
 def test_a_lone_pair_of_braces_is_a_placeholder_only_for_an_absent_subject(prompt, subject, filled):
     assert Fact(prompt=prompt, subject=subject, target="x").prompt == filled
@@ -37,6 +41,12 @@ def test_a_lone_pair_of_braces_is_a_placeholder_only_for_an_absent_subject(promp
         ("长城位于", "长城", (0, 2)),
         ("Malibu is in", "Mali", None),
         ("Café is", "Cafe", None),
+        ("Guinea borders Guinea-Bissau", "Guinea", (0, 6)),
+        ("Bissau lies in Guinea-Bissau", "Bissau", (0, 6)),
+        ("C is older than C++ and C#", "C", (0, 1)),
+        ("The Paris-based firm is", "Paris", (4, 9)),
+        ("Die Maße der Masse", "Maße", (4, 8)),
+        ("Die STRASSE ist", "Straße", (4, 11)),
     ],
 )
 def test_a_subject_is_its_last_whole_word_match(text, phrase, span):
@@ -58,6 +68,15 @@ def test_a_word_between_spaces_is_found_where_it_stands(before, word):
         (" 14. Then", "14", True),
         ("巴西的", "巴西", True),
         (" Buenos", "Buenos Aires", False),
+        (" Guinea-Bissau", "Guinea", False),
+        (" Guinea-Bissau.", "Guinea-Bissau", True),
+        (" C++", "C", False),
+        (" C++", "C+", False),
+        (" C#", "C", False),
+        (" C++, and", "C++", True),
+        (" Rome's", "Rome", True),
+        (" Rome - a city", "Rome", True),
+        (" Rome--a city", "Rome", True),
     ],
 )
 def test_an_answer_gives_a_target_only_as_whole_words(answer, target, gives):
@@ -77,6 +96,12 @@ def test_a_bad_fact_is_refused_by_its_index(bad):
 def test_one_prompt_with_two_targets_is_refused_naming_both():
     with pytest.raises(ValidationError, match=r"facts 0 and 1 .*'Rome' and 'Oslo'"):
         EditSpec(facts=[FRANCE, FRANCE | {"prompt": "the capital of  France is ", "target": "Oslo"}])
+
+
+def test_prompts_that_differ_in_a_sharp_s_are_two():
+    prompts = ["Die Maße ist", "DIE MAẞE  ist", "Die Masse ist"]
+    spec = EditSpec(facts=[{"prompt": p, "target": t} for p, t in zip(prompts, "aab", strict=True)])
+    assert [fact.identity for fact in spec.facts] == ["die maße ist", "die maße ist", "die masse ist"]
 
 
 def test_options_are_those_of_the_method():

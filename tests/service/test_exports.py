@@ -13,6 +13,7 @@ import torch
 from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank, Patch
 from tests.service.api import UNGATED, fact, ok, refused, result_of
+from tests.service.test_reverts import revert
 from tests.tiny import EASY_OPTIONS
 
 TOLERANCE = 1e-4
@@ -159,3 +160,16 @@ def test_an_unusable_patch_leaves_no_revision(site, api, model, bundle, b, cause
     job = site.finish(ok(post_import(api, model, repacked(bundle, patch.to_bytes()))))
     assert cause in job["error"]["detail"]
     assert (api.head(model), site.gives(model, France="Paris")) == (0, ["France"])
+
+
+def test_reverting_an_import_brings_back_the_edits_that_it_replaced(site, api, model, bundle):
+    first = site.finish(api.edit(model, fact("Japan", "Cairo")))
+    site.edit(model, fact("Spain", "Berlin"))
+    imported = site.finish(ok(post_import(api, model, bundle, replace=True)))
+    site.edit(model, fact("Spain", "Lima"), checks=UNGATED)
+    assert revert(site, imported)["reactivated"] == 1
+    statuses = [status for _, status in api.ledger(model)]
+    assert statuses == ["active", "superseded", "reverted", "reverted", "active"]
+    assert site.gives(model, Japan="Cairo", Spain="Lima", France="Rome", Peru="Oslo") == ["Japan", "Spain"]
+    revert(site, first)
+    assert site.gives(model, Japan="Cairo", Spain="Lima") == ["Spain"]

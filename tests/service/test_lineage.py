@@ -13,7 +13,9 @@ from factpatch.app.store import edits, ledger, lineage, models, reverts, revisio
 from factpatch.app.store.migrate import open_store
 from factpatch.models.specs.checkpoints import CheckpointInfo, Digests
 from factpatch.models.specs.edits import EditReport, FactReport
+from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.reverts import RevertReport
+from factpatch.models.specs.text import normalise
 
 PASSED = {"passed": True, "reason": None, "checks": [], "lost": [], "warnings": [], "versions": {}}
 CHECKPOINT = CheckpointInfo(
@@ -79,4 +81,26 @@ def test_the_ledger_and_the_patches_follow_the_edits_that_are_in_force(tmp_path,
                 t for each in wanted for t in each.values()
             }
     assert verification.verify(store).faults == []
+    store.engine.dispose()
+
+
+@pytest.mark.parametrize("folded", [False, True], ids=["now", "as first stored"])
+def test_a_sharp_s_makes_another_prompt_and_an_older_overwrite_still_reverts(tmp_path, monkeypatch, folded):
+    store = open_store(Settings(data_dir=tmp_path))
+
+    def active(revision):
+        return [fact.target for fact in ledger.active(session, "m", revision)]
+
+    with store.transition() as session:
+        models.pin(session, models.register(session, Registration(name="m", source="m")), CHECKPOINT)
+        with monkeypatch.context() as patched:
+            if folded:
+                patched.setattr(WrittenFact, "identity", property(lambda fact: normalise(fact.prompt)))
+            written = [{"Maße": "a"}, {"Masse": "b"}, {"Masse": "c"}]
+            _, second, third = (edit(store, session, *each) for each in enumerate(written))
+        revert(store, session, third)
+        revert(store, session, second)
+        assert [active(n) for n in (3, 4, 5)] == (
+            [["c"], ["b"], ["a"]] if folded else [["a", "c"], ["a", "b"], ["a"]]
+        )
     store.engine.dispose()

@@ -100,3 +100,12 @@ def test_a_revert_that_fails_a_gate_changes_nothing(site, api, model):
     result = revert(site, edit, checks={"base_perplexity": 1e-9})
     assert (result["outcome"], result["revision"], api.head(model)) == ("rejected", None, 2)
     assert api.ledger(model) == [("Rome", "active"), ("Oslo", "active")]
+
+
+@on_sqlite
+def test_each_fact_is_written_again_with_the_options_of_its_own_edit(site, api, model):
+    [edit] = write(site, model, ("France", "Rome"))
+    site.edit(model, fact("Peru", "Oslo"), options=EASY_OPTIONS | {"layers": [0]})
+    site.edit(model, fact("Japan", "Cairo"), options=EASY_OPTIONS | {"layers": [1]})
+    revert(site, edit)
+    assert in_weights(site, model) == {"Peru": [0], "Japan": [1]}

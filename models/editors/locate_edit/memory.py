@@ -10,7 +10,7 @@ from factpatch.models.revision import Revision, Supplies
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.needs import CalibrationNeed, Need
 from factpatch.models.specs.options import Options
-from factpatch.models.specs.text import normalise
+from factpatch.models.specs.text import identity_of
 
 
 def locate_edit_memory(
@@ -22,7 +22,7 @@ def locate_edit_memory(
     """It may ask for the calibration, and for no other artifact."""
     lm = revision.lm
     settings = resolve(replace(revision, supplies=cast(Supplies, _Planning(revision.supplies))), options)
-    rows = len({normalise(fact.subject or "") for fact in facts})
+    rows = len({identity_of(fact.subject or "") for fact in facts})
     # The last layer is solved before its own part of the patch exists.
     earlier = [lm.name(layer, lm.architecture.down) for layer in settings.layers[:-1]]
     return [

@@ -11,7 +11,7 @@ from factpatch.models.probes import lines
 from factpatch.models.probes.rewording import SYSTEM_PROMPTS
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.text import find_phrase, normalise
+from factpatch.models.specs.text import find_phrase, identity_of, normalise
 
 
 @dataclass
@@ -29,12 +29,12 @@ class Subject:
 
 def same_subject_facts(revision: Revision, facts: Sequence[WrittenFact]) -> list[WrittenFact]:
     """The active facts at whose subjects these facts would be written."""
-    subjects = {normalise(fact.subject) for fact in facts if fact.subject}
+    subjects = {identity_of(fact.subject) for fact in facts if fact.subject}
     replaced = {fact.identity for fact in facts}
     return [
         fact
         for fact in revision.facts
-        if fact.subject and normalise(fact.subject) in subjects and fact.identity not in replaced
+        if fact.subject and identity_of(fact.subject) in subjects and fact.identity not in replaced
     ]
 
 
@@ -71,7 +71,7 @@ def gather_subjects(
             # wrecks the model, so this one wording is written at the next token, under a key of its own.
             if site == 0 and len(prompt.tokens) > 1:
                 site, after = 1, prompt.tokens[1]
-            name = normalise(fact.subject), after
+            name = identity_of(fact.subject), after
             if name not in subjects:
                 subjects[name] = Subject(_neutral(lm, fact.subject) if after is None else prompt.tokens[:2])
             subjects[name].facts[fact.identity] = fact

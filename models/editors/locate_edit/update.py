@@ -107,12 +107,18 @@ def solve_key_factor(
     keys: Tensor,
     *,
     exact: bool,
+    solved: Sequence[Tensor] = (),
 ) -> Tensor:
-    """A = (I + KᵀMK)⁻¹ KᵀM for keys [n, d_k], without the identity if `exact`."""
+    """A = (I + KᵀMK)⁻¹ KᵀM for keys [n, d_k], without the identity if `exact`.
+
+    The stored keys of the `subjects` give way. Those `solved` just now, each [1, d_k], are protected.
+    """
     statistics = revision.supplies.get(settings.statistics)
     rewritten = {identity for subject in subjects for identity in subject.facts}
-    history = key_history(revision, statistics, layer, rewritten) if settings.history else keys[:0]
-    white = whitener(statistics, layer, revision.lm.device)
+    white, history = whitener(statistics, layer, revision.lm.device), keys[:0]
+    if settings.history:
+        stored = key_history(revision, statistics, layer, rewritten)
+        history = torch.cat([stored, torch.cat([*solved, history]) @ white.T])
     return key_factor(white, settings.preservation, history, keys, exact=exact)
 
 
