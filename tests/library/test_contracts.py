@@ -1,5 +1,7 @@
 """What every editor promises on every architecture."""
 
+import random
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -9,18 +11,19 @@ from factpatch.models.editing.edit import edit
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.forms import example_of
-from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import log_probabilities
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.needs import HypernetworkNeed
-from tests.library.helpers import FRANCE, TOWER, same_weights, snapshot, tiny
+from tests.library.helpers import FRANCE, SPAIN, TOWER, same_weights, says, snapshot, tiny
+from tests.library.test_hypernetworks import FACTS as TRAINING_FACTS
+from tests.tiny import KNOWN
 
 _SOLVED = {"preservation": 20, "clamp": 1, "learning_rate": 0.03, "steps": 5, "contexts": 1}
+# An editor with no row here, or in `TAUGHT_OPTIONS`, runs with its defaults.
 OPTIONS = {
     "rome": _SOLVED | {"layer": 1},
     "memit": _SOLVED | {"layers": [0, 1]},
-    "mend": {},
-    "malmen": {},
     "unke": {"steps": 4, "block_steps": 8, "preservation_samples": 2, "rewordings": 1},
 }
 FACTS = [FRANCE, TOWER | {"target": "Lima Cairo"}]
@@ -32,12 +35,12 @@ def untaught(architecture, **options):
     return tiny(architecture, taught=False, initializer_range=0.1, **options)
 
 
-def keeps_the_contract(supplies, method, **changes):
+def makes_a_sound_patch(supplies, method, **changes):
     lm = supplies.lm
     lm.weights.set([])
     base = snapshot(lm)
-    options = OPTIONS[method] | changes | {"corpus": supplies.add_text(CORPUS)}
-    if method in ("mend", "malmen"):
+    options = OPTIONS.get(method, {}) | changes | {"corpus": supplies.add_text(CORPUS)}
+    if EDITORS[method].needs_training:
         need = HypernetworkNeed(method=method, steps=1, corpus=options["corpus"])
         supplies.get(need)
         options["hypernetwork"] = supplies.id(need)
@@ -61,31 +64,108 @@ def keeps_the_contract(supplies, method, **changes):
 @pytest.mark.parametrize("method", EDITORS)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_patch_raises_the_target_survives_saving_and_comes_off_exactly(architecture, method):
-    keeps_the_contract(untaught(architecture), method)
+    makes_a_sound_patch(untaught(architecture), method)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_natural_steps_keep_the_contract(architecture):
+def test_natural_steps_make_a_sound_patch(architecture):
     supplies = untaught(architecture)
     with torch.device("meta"):
-        keeps_the_contract(supplies, "memit", learning_rate=None)
+        makes_a_sound_patch(supplies, "memit", learning_rate=None)
 
 
 @pytest.mark.parametrize("method", EDITORS)
-def test_the_contract_holds_in_bfloat16(method):
-    keeps_the_contract(untaught("llama", dtype=torch.bfloat16), method)
+def test_a_patch_is_sound_in_bfloat16(method):
+    makes_a_sound_patch(untaught("llama", dtype=torch.bfloat16), method)
 
 
 @pytest.mark.parametrize("method", EDITORS)
 def test_every_tensor_is_made_on_the_models_device(method):
     supplies = tiny("qwen2", taught=False, initializer_range=0.1)
     with torch.device("meta"):
-        keeps_the_contract(supplies, method)
+        makes_a_sound_patch(supplies, method)
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("method", EDITORS)
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2"])
-def test_the_contract_holds_on_cuda(architecture, method, dtype):
-    keeps_the_contract(untaught(architecture, device="cuda", dtype=dtype), method)
+def test_a_patch_is_sound_on_cuda(architecture, method, dtype):
+    makes_a_sound_patch(untaught(architecture, device="cuda", dtype=dtype), method)
+
+
+_TAUGHT = {"preservation": 100, "clamp": 4, "learning_rate": 0.05}
+TAUGHT_OPTIONS = {
+    "rome": _TAUGHT | {"layer": 1},
+    "memit": _TAUGHT | {"layers": [0, 1]},
+    "mend": {"strength": 1},
+    "malmen": {"strength": 1},
+}
+OTHERS = [name for name in KNOWN if name not in ("Spain", "France", "Tower")]
+
+
+@pytest.fixture(scope="module")
+def taught():
+    return tiny()
+
+
+def ordinary_text():
+    """The other countries among random words, as the model was taught. No row is a prompt that is asked."""
+    rng, words = random.Random(0), ["The", "the", "capital", "of", "is", "in", "city", "has", "its", "Which"]
+    rows = ([*rng.choices(words, k=3), name, *rng.choices(words, k=2)] for name in OTHERS * 16)
+    return "\n\n".join(map(" ".join, rows))
+
+
+def keeps_the_contract(supplies, editor):
+    """Two edits in turn, with the gates off. The answers are read as a user would get them."""
+    options = TAUGHT_OPTIONS.get(editor.name, {}) | {"corpus": supplies.add_text(ordinary_text())}
+    if editor.needs_training:
+        need = HypernetworkNeed(method=editor.name, steps=60, dataset=supplies.add_facts(TRAINING_FACTS))
+        supplies.get(need)
+        options["hypernetwork"] = supplies.id(need)
+    revision = supplies.revision()
+    for fact in (SPAIN, FRANCE):
+        spec = EditSpec(facts=[fact], method=editor.name, options=options, checks=NO_GATES)
+        revision = supplies.after(revision, *edit(revision, spec, editor=editor), spec.options)
+        assert says(revision, fact["prompt"]) == f" {fact['target']}", "the fact does not hold"
+    assert says(revision, SPAIN["prompt"]) == " Oslo", "the earlier edit is lost"
+    changed = [name for name in OTHERS if says(revision, f"You can visit {name} in") != f" {KNOWN[name]}"]
+    assert len(changed) <= 2, "other answers have changed"
+
+
+@pytest.mark.parametrize("method", EDITORS)
+def test_facts_hold_others_keep_their_answers_and_an_earlier_edit_survives(taught, method):
+    keeps_the_contract(taught, EDITORS[method])
+
+
+def timid(revision, facts, settings, progress):
+    """It makes the target likelier, but never the answer."""
+    low_rank = EDITORS["memit"].write(revision, facts, settings, progress).low_rank
+    return Patch({name: LowRank(0.1 * b, a) for name, (b, a) in low_rank.items()})
+
+
+def wrecking(revision, facts, settings, progress):
+    """The facts hold, and the model forgets every other country."""
+    lm = revision.load()
+    embeddings = lm.parameters["transformer.wte.weight"].detach()
+    change = torch.zeros_like(embeddings)
+    rows = [lm.tokenizer.plain(f" {name}").tokens[0] for name in OTHERS]
+    change[rows] = -embeddings[rows]
+    patch = EDITORS["memit"].write(revision, facts, settings, progress)
+    return patch + Patch(dense={"transformer.wte.weight": change})
+
+
+def forgetful(revision, facts, settings, progress):
+    """It takes the earlier edits off."""
+    earlier = sum(revision.patches, Patch()).low_rank
+    undone = Patch({name: LowRank(-b, a) for name, (b, a) in earlier.items()})
+    return undone + EDITORS["memit"].write(revision.drafting(undone), facts, settings, progress)
+
+
+@pytest.mark.parametrize(
+    ("write", "breach"),
+    [(timid, "does not hold"), (wrecking, "other answers"), (forgetful, "earlier edit")],
+)
+def test_a_bad_editor_breaks_the_contract(taught, write, breach):
+    with pytest.raises(AssertionError, match=breach):
+        keeps_the_contract(taught, replace(EDITORS["memit"], write=write, stronger=None))
