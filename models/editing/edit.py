@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from factpatch.models.editing.plan import Plan
+from factpatch.models.editing.plan import Plan, Writer
 from factpatch.models.editing.proof import prove
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.base import Editor
@@ -94,7 +94,7 @@ def _edit(
         repaired=proof.repaired,
         generalisation=fmean(carried) if carried else None,
         locality=fmean(spared) if spared else None,
-        warnings=_warnings(spec, reports),
+        warnings=[*_warnings(spec, reports), *_departures(parent, writers)],
         options={editor.name: settings.model_dump(mode="json") for editor, _, settings in writers},
         seed=spec.options.seed,
         versions=versions(),
@@ -133,3 +133,12 @@ def _warnings(spec: EditSpec, reports: Sequence[FactReport]) -> list[str]:
     if spec.system_prompt and any(report.form == "plain" for report in reports):
         warnings.append("The system prompt applies only to questions and passages put to a chat model.")
     return warnings
+
+
+def _departures(revision: Revision, writers: Sequence[Writer]) -> list[str]:
+    return [
+        f"Unlike in the paper of {editor.name}, {departure}."
+        for editor, options, settings in writers
+        if options.profile == "published"
+        for departure in editor.departures(revision, settings)
+    ]

@@ -50,6 +50,8 @@ class Editor:
         of_changes(revision)
     )
     """From facts and options to what is held at its peak, beside the weights. A worker with less declines."""
+    departures: Callable[[Revision, Any], list[str]] = lambda revision, settings: []
+    """Where the settings of the `published` profile are not the paper's, each as a clause."""
 
 
 def given(options: Options) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from factpatch.models.editors.base import Editor, Rehearsal
 from factpatch.models.editors.locate_edit.memory import locate_edit_memory
 from factpatch.models.editors.locate_edit.reader import Reader
 from factpatch.models.editors.locate_edit.refining import refine
-from factpatch.models.editors.locate_edit.settings import locate_edit_settings
+from factpatch.models.editors.locate_edit.settings import locate_edit_departures, locate_edit_settings
 from factpatch.models.editors.locate_edit.subjects import Subject, gather_subjects, same_subject_facts
 from factpatch.models.editors.locate_edit.update import (
     LocateEditSettings,
@@ -66,7 +66,7 @@ def spread_over_layers(
     return patch + sites_patch(subjects, keys, z)
 
 
-_resolve = partial(locate_edit_settings, "memit", paper_contexts=6, rough_steps=4)
+_resolve = partial(locate_edit_settings, "memit", paper={"contexts": 6, "clamp": 0.75}, rough_steps=4)
 EDITOR = Editor(
     "memit",
     memit,
@@ -78,4 +78,5 @@ EDITOR = Editor(
     firms_up=True,
     rehearsal=Rehearsal(edits=48),
     memory=partial(locate_edit_memory, _resolve),
+    departures=locate_edit_departures,
 )

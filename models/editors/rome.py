@@ -16,7 +16,7 @@ from factpatch.models.editors.base import Editor, Rehearsal
 from factpatch.models.editors.locate_edit.memory import locate_edit_memory
 from factpatch.models.editors.locate_edit.reader import Reader
 from factpatch.models.editors.locate_edit.refining import refine
-from factpatch.models.editors.locate_edit.settings import locate_edit_settings
+from factpatch.models.editors.locate_edit.settings import locate_edit_departures, locate_edit_settings
 from factpatch.models.editors.locate_edit.subjects import Subject, gather_subjects, same_subject_facts
 from factpatch.models.editors.locate_edit.update import (
     LocateEditSettings,
@@ -78,8 +78,12 @@ def _in_turn(
     return patch + sites_patch(subjects, {layer: torch.cat(keys)}, torch.cat(values))
 
 
+def _departures(revision: Revision, settings: LocateEditSettings) -> list[str]:
+    return [*locate_edit_departures(revision, settings), "one key gives the update's direction and its scale"]
+
+
 # No rough steps: for one fact the time goes to reading the weights, so fewer tokens would save none.
-_resolve = partial(locate_edit_settings, "rome", paper_contexts=21)
+_resolve = partial(locate_edit_settings, "rome", paper={"contexts": 21, "clamp": 4, "relative_to": "mlp"})
 EDITOR = Editor(
     "rome",
     rome,
@@ -91,4 +95,5 @@ EDITOR = Editor(
     firms_up=True,
     rehearsal=Rehearsal(edits=20, one_at_a_time=True, each_alone=each_alone),
     memory=partial(locate_edit_memory, _resolve),
+    departures=_departures,
 )

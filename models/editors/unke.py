@@ -45,7 +45,9 @@ _PUBLISHED = _DEFAULT | {
     "steps": 25,
     "learning_rate": 0.5,
     "block_steps": 50,
-    "block_rate": 0.01,
+    "block_rate": 2e-4,
+    "stop_loss": 0,
+    "history": False,
     "preservation_weight": 1,
     "preservation_samples": 20,
     "rewordings": 0,
@@ -61,6 +63,8 @@ class UnkeSettings(SearchSettings, BlockSettings):
     preservation_samples: int
     rewordings: int
     corpus: str | None
+    history: bool = True
+    """Whether a sample of the earlier facts is preserved too."""
 
     def stronger(self) -> "UnkeSettings":
         changes = {"chunk": max(1, self.chunk // 2), "stop_loss": self.stop_loss / 2, "seed": self.seed + 1}
@@ -75,7 +79,8 @@ def unke_settings(revision: Revision, options: UnkeOptions) -> UnkeSettings:
     # What follows the first wrong token is never generated, and one vector has little room to spare for it.
     horizon = _HORIZON if options.form == "single" and options.profile == "default" else None
     values = {"layer": layer, "horizon": horizon, **defaults, **given(options)}
-    settings = UnkeSettings(**values, corpus=options.corpus)
+    plain = options.profile == "published" and options.block_rate is None
+    settings = UnkeSettings(**values, corpus=options.corpus, plain_adam=plain)
     revision.lm.check_layers([settings.layer], "options.layer")
     _preservation_pool(revision, settings)
     return settings
@@ -118,7 +123,7 @@ def train_on_deltas(
         )
 
     rewritten = {fact.identity for fact in facts}
-    earlier = [fact for fact in revision.facts if fact.identity not in rewritten]
+    earlier = [fact for fact in revision.facts if settings.history and fact.identity not in rewritten]
     protected = [example_of(lm, f).inputs for f in rng.sample(earlier, min(_PROTECTED_FACTS, len(earlier)))]
     ordinary = rng.sample(pool, min(settings.preservation_samples, len(pool)))
     return train_block(lm, lessons, [ordinary, protected], settings, progress)
@@ -152,6 +157,15 @@ def _memory(revision: Revision, facts: Sequence[WrittenFact], options: UnkeOptio
     return [*of_changes(revision), Part("block in training", size * copies)]
 
 
+def _departures(revision: Revision, settings: UnkeSettings) -> list[str]:
+    found = ["the preservation samples are not Alpaca's, are drawn once, and are shown a few at a step"]
+    if revision.lm.depth != 32:
+        found.append(f"block {settings.layer} of {revision.lm.depth} is trained, in place of block 7 of 32")
+    if not settings.plain_adam:
+        found.append("the given `block_rate` is a share of each tensor's size, and follows a schedule")
+    return found
+
+
 EDITOR = Editor(
     "unke",
     unke,
@@ -162,4 +176,5 @@ EDITOR = Editor(
     order=-1,
     rehearsal=Rehearsal(edits=16),
     memory=_memory,
+    departures=_departures,
 )

@@ -19,7 +19,7 @@ class Options(Spec):
     """What every editor takes. An editor of your own extends it."""
 
     profile: Profile = "default"
-    """`published` runs the method as its paper does, with no retries or additions."""
+    """`published` takes the paper's settings, with no retries. Warnings name what still differs."""
     retries: Annotated[int, Field(ge=0, le=8)] | None = None
     """Further tries for facts that miss: 2, or none as published. 0 also leaves earlier facts unmended."""
     seed: Seed = 0

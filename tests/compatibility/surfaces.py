@@ -27,7 +27,7 @@ PUBLIC = {
 INTERNAL_SCHEMAS = {"relay"}
 # What the built-in editors need of `Editor` and `Patch`, and an editor of your own does not.
 INTERNAL_MEMBERS = {"resolve", "stronger", "repair", "needs_subject", "sites"}
-INTERNAL_MEMBERS |= {"order", "needs_training", "firms_up", "rehearsal", "memory"}
+INTERNAL_MEMBERS |= {"order", "needs_training", "firms_up", "rehearsal", "memory", "departures"}
 
 
 def http():

@@ -22,6 +22,7 @@ class Paper(NamedTuple):
     rate: float
     facts_per_step: int
     learning_rate: float
+    rate_learning_rate: float
     locality_weight: float
 
 
@@ -38,13 +39,16 @@ class Variant(NamedTuple):
 
 _VARIANTS: dict[HypernetworkMethod, Variant] = {
     "mend": Variant(
-        jointly=False, scales_first=True, facts_per_step=8, paper=Paper(3, True, "all", 1e-4, 10, 1e-6, 10)
+        jointly=False,
+        scales_first=True,
+        facts_per_step=8,
+        paper=Paper(3, True, "all", 1e-4, 10, 1e-6, 1e-4, 10),
     ),
     "malmen": Variant(
         jointly=True,
         scales_first=False,
         facts_per_step=16,
-        paper=Paper(6, False, "target", 1e-6, 512, 1e-5, 1),
+        paper=Paper(6, False, "target", 1e-6, 512, 1e-5, 1e-5, 1),
     ),
 }
 
@@ -71,6 +75,8 @@ class Design(Spec):
     locality_weight: float
     leak_weight: float
     """On the target's gain in log-probability after other prompts, which KL hardly sees."""
+    plain_rates: bool = False
+    """As in the papers, α or η is learned itself and not as a logarithm, and both factors at one rate."""
 
     @property
     def variant(self) -> Variant:
@@ -79,6 +85,11 @@ class Design(Spec):
 
 def design_for(lm: LanguageModel, need: HypernetworkNeed) -> Design:
     return _published(lm, need.method) if need.profile == "published" else _default(lm, need)
+
+
+def as_first_published(design: Design) -> Design:
+    """The design of a checkpoint from before `plain_rates`."""
+    return design.model_copy(update={"plain_rates": False, "rate_learning_rate": 0.03})
 
 
 def _default(lm: LanguageModel, need: HypernetworkNeed) -> Design:
@@ -121,7 +132,8 @@ def _published(lm: LanguageModel, method: HypernetworkMethod) -> Design:
         lift=0,
         facts_per_step=paper.facts_per_step,
         learning_rate=paper.learning_rate,
-        rate_learning_rate=0.03,
+        rate_learning_rate=paper.rate_learning_rate,
+        plain_rates=True,
         locality_weight=paper.locality_weight,
         leak_weight=0,
     )

@@ -49,6 +49,7 @@ def hypernetwork_editor(method: HypernetworkMethod, *, strength: float, rehearsa
         needs_training=True,
         rehearsal=rehearsal,
         memory=partial(_memory, method),
+        departures=_departures,
     )
 
 
@@ -101,6 +102,19 @@ def _resolve(
         strength=options.strength or (strength if design.statistics else 1),
         trained_steps=artifact.summary["steps"],
     )
+
+
+def _departures(revision: Revision, settings: HypernetworkSettings) -> list[str]:
+    design = Design(**_find(revision, settings.hypernetwork).summary["design"])
+    if design.statistics:
+        return ["the hypernetwork has factpatch's design, since it was trained with the default profile"]
+    found = [
+        f"the hypernetwork, of rank {design.rank}, was trained within a budget, on other facts",
+        "its gradients are of a loss summed over tokens, and its learning rates rose and then fell",
+    ]
+    if not design.plain_rates:
+        found.append("its step size was learned as a logarithm, at a rate of factpatch's")
+    return found
 
 
 @torch.no_grad()

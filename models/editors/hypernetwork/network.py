@@ -48,7 +48,12 @@ class Hypernetwork:
                 outputs, inputs = revision.lm.projections[matrix.name].matrix.shape
                 size = inputs + outputs
                 own = {"count": torch.zeros(()), "mean": torch.zeros(size), "variance": torch.zeros(size)}
-                own |= {"size": torch.zeros(()), "log_rate": torch.zeros(()), "log_ridge": torch.zeros(())}
+                own |= {"size": torch.zeros(()), "log_ridge": torch.zeros(())}
+                own |= (
+                    {"rate": torch.tensor(matrix.rate)}
+                    if design.plain_rates
+                    else {"log_rate": torch.zeros(())}
+                )
                 for block in range(_BLOCKS):
                     own |= {f"scale{block}": torch.ones(size), f"shift{block}": torch.zeros(size)}
                     first = torch.randn(size, design.rank, generator=generator) / outputs**0.5
@@ -63,8 +68,9 @@ class Hypernetwork:
     def learning_rates(self) -> dict[str, float]:
         """For each tensor that is trained."""
         base, scalar = self.design.learning_rate, self.design.rate_learning_rate
+        special = dict.fromkeys(("rate", "log_rate", "log_ridge"), scalar)
         # A step of the first factor is summed over many more coordinates than one of the second.
-        special = {"first": base / 10, "log_rate": scalar, "log_ridge": scalar}
+        special["first"] = base if self.design.plain_rates else base / 10
         kinds = {name: name.rpartition("/")[2] for name in sorted(self.tensors)}
         return {name: special.get(kind, base) for name, kind in kinds.items() if kind not in _RUNNING}
 
@@ -101,7 +107,8 @@ class Hypernetwork:
             else:
                 y = y + scale * inner.clamp(min=-self.design.lift) + shift
         new_keys, new_gradients = y.split([inputs, outputs], dim=1)
-        rate, ridge = matrix.rate * tensors[f"{index}/log_rate"].exp(), tensors[f"{index}/log_ridge"].exp()
+        plain, ridge = self.design.plain_rates, tensors[f"{index}/log_ridge"].exp()
+        rate = tensors[f"{index}/rate"] if plain else matrix.rate * tensors[f"{index}/log_rate"].exp()
         if self._whiteners[index] is not None:
             new_keys = new_keys * spread[:inputs] + mean[:inputs]
             rate, ridge = rate * tensors[f"{index}/size"], ridge * 0.1 * inputs

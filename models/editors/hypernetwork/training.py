@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.editors.hypernetwork.design import design_for
+from factpatch.models.editors.hypernetwork.design import as_first_published, design_for
 from factpatch.models.editors.hypernetwork.episodes import draw, training_facts
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.hypernetwork.objective import Episode, Losses, run_episodes
@@ -48,6 +48,9 @@ def train_hypernetwork(
 ) -> Artifact:
     training, held_out = training_facts(revision, need)
     design = design_for(revision.lm, need)
+    saved = checkpoints.load() if checkpoints else None
+    if saved and design.plain_rates and "0/log_rate" in saved.tensors:
+        design = as_first_published(design)
     network = Hypernetwork.fresh(revision, design, need.seed)
     lm = revision.load()
     rates = network.learning_rates()
@@ -60,7 +63,7 @@ def train_hypernetwork(
     }
     validation = draw(lm, held_out, len(held_out), 0, need.seed)
 
-    if checkpoints and (saved := checkpoints.load()):
+    if saved:
         record = _Record(**saved.summary)
         with torch.no_grad():
             for name, tensor in state.items():

@@ -24,9 +24,9 @@ _GPT2: Tuning = {
 }
 
 # A model is known by its shape, never by its name.
-PRESETS: dict[Shape, Tuning] = {
-    Shape("gpt2", 12, 768, 3072, 50257): _GPT2,
+PUBLISHED: dict[Shape, Tuning] = {
     Shape("gpt2", 48, 1600, 6400, 50257): _published(17, range(13, 18), 20_000, 0.75, 0.5, 20),
     Shape("gptj", 28, 4096, 16384, 50400): _published(5, range(3, 9), 15_000, 0.75, 0.5, 25),
     Shape("llama", 32, 4096, 11008, 32000): _published(5, range(4, 9), 15_000, 4, 0.001, 25),
 }
+PRESETS = {Shape("gpt2", 12, 768, 3072, 50257): _GPT2} | PUBLISHED

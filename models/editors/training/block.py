@@ -25,6 +25,8 @@ class BlockSettings(Spec):
     modules: Literal["all", "mlp", "attention"] = "all"
     block_steps: int
     block_rate: float
+    plain_adam: bool = False
+    """The rate is constant and absolute, as in the paper, and not a scheduled share of each tensor's size."""
     preservation_weight: float = 1
     causal_weight: float = 1
     seed: int
@@ -102,13 +104,14 @@ def train_block(
     trained = _trainable(lm, block, settings.modules)
     scales = [max(float(p.detach().square().mean().sqrt()), 1e-3) for p in trained.values()]
     groups = [
-        {"params": [p], "lr": settings.block_rate * scale}
+        {"params": [p], "lr": settings.block_rate * (1 if settings.plain_adam else scale)}
         for p, scale in zip(trained.values(), scales, strict=True)
     ]
-    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.95))
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.999 if settings.plain_adam else 0.95))
     steps = settings.block_steps * len(taught)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min(1, (step + 1) / 5, 3 * (steps - step) / steps)
+        optimiser,
+        lambda step: 1 if settings.plain_adam else min(1, (step + 1) / 5, 3 * (steps - step) / steps),
     )
     for step in range(steps):
         epoch, index = divmod(step, len(taught))
