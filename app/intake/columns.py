@@ -79,6 +79,11 @@ def fields_named(names: Iterable[str], chosen: Mapping[str, str]) -> set[str]:
     return {found[0] for name in names if (found := _field(name, chosen))}
 
 
+def lists_subjects(names: Iterable[str], chosen: Mapping[str, str]) -> bool:
+    """Whether these columns hold a scan's candidates, and no facts."""
+    return fields_named(names, chosen) - {"ref"} == {"subject"}
+
+
 def match(names: Iterable[str], chosen: Mapping[str, str]) -> Columns:
     """The columns of each field. `chosen` is the user's own choice of column for some fields."""
     tiers: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -104,5 +109,5 @@ def no_prompt(names: Iterable[object]) -> Exception:
     shown = ", ".join(repr(str(name)[:40]) for name, _ in zip(names, range(8), strict=False))
     return unreadable(
         f"No column is named as the prompt; the file starts with {shown}. Add a header with `prompt` and "
-        "`target`, or name your columns with `columns`, as in prompt=Frage."
+        "`target`, or name your columns with `columns`, as in prompt=Frage. A scan needs only `subject`."
     )

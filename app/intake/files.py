@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from factpatch.app.errors import Invalid
 from factpatch.app.intake import delimited, documents
 from factpatch.app.intake.benchmarks import benchmark
-from factpatch.app.intake.columns import check_choice, match, no_prompt
+from factpatch.app.intake.columns import check_choice, lists_subjects, match, no_prompt
 from factpatch.app.intake.layouts import Item, Layout
 from factpatch.app.intake.limits import check_size, unreadable
 from factpatch.app.intake.records import Record, Table
@@ -120,6 +120,9 @@ def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
     if known and known.columns is None:
         return known
     columns = match(table.names, chosen)
+    if lists_subjects(table.names, chosen):
+        subjects = {"text": lambda record: record[columns["subject"][0]].texts()}
+        return Layout("subjects", kind="text", fields=subjects, columns={"subject": columns["subject"]})
     if "prompt" not in columns:
         raise no_prompt(table.names)
     if "target" not in columns:

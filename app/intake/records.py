@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from factpatch.app.intake.benchmarks import benchmark
-from factpatch.app.intake.columns import LONGEST_NAME, fields_named, no_prompt
+from factpatch.app.intake.columns import LONGEST_NAME, fields_named, lists_subjects, no_prompt
 from factpatch.app.intake.values import Fault
 
 HEADER_WITHIN = 50
@@ -49,7 +49,7 @@ def find_header(rows: Iterable[Row], chosen: Mapping[str, str]) -> tuple[int, in
 def table_of(rows: Sequence[Row], chosen: Mapping[str, str], *, separator: str | None = None) -> Table:
     strength, at = find_header(rows, chosen)
     header = rows[at][1] if rows else {}
-    if not strength or isinstance(header, Fault):
+    if isinstance(header, Fault) or not (strength or lists_subjects(map(str, header.values()), chosen)):
         raise no_prompt(header if isinstance(header, Fault) else header.values())
     names: dict[int, str] = {}
     taken: set[str] = set()

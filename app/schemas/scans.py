@@ -14,7 +14,7 @@ class ScanRequest(ScanSpec):
     reference: ModelRef | None = None
     """The model or revision to compare with. By default, revision 0 of an edited model."""
     dataset: Text | None = None
-    """The id of a dataset of facts whose subjects are the candidates, in place of `subjects`."""
+    """The id of a dataset with subjects, or of a text with one on each line, in place of `subjects`."""
 
     @model_validator(mode="after")
     def _one_source_of_subjects(self) -> Self:

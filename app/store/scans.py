@@ -53,8 +53,12 @@ def _check_prompts(prompts: list[str]) -> None:
 
 
 def _subjects(session: Session, blobs: Blobs, dataset: str) -> list[str]:
-    facts = datasets.read_queries(session, blobs, dataset)
-    if subjects := [fact.subject for fact in facts if fact.subject]:
-        return list(dict.fromkeys(subjects))
-    detail = f"No fact of the dataset {dataset} has a subject. Give it a subject column, or send `subjects`."
+    """A text has one on each line. A table of subjects alone is stored as a text."""
+    if datasets.get(session, dataset).kind == "text":
+        found = [line.strip() for line in datasets.read_text(session, blobs, dataset).splitlines()]
+    else:
+        found = [fact.subject or "" for fact in datasets.read_queries(session, blobs, dataset)]
+    if subjects := list(dict.fromkeys(filter(None, found))):
+        return subjects
+    detail = "No row of the dataset has a subject. Give it a subject column, or list the subjects alone."
     raise Invalid("no-subjects", detail, field="dataset", value=dataset)

@@ -38,7 +38,7 @@ def _heat_map(lm: LanguageModel, row: list[int], heat: Tensor, suspects: Tensor)
     start = max(0, min(token - _MAPPED_TOKENS // 2, len(row) - _MAPPED_TOKENS))
     shown = range(start, min(len(row), start + _MAPPED_TOKENS))
     return HeatMap(
-        tokens=[lm.tokenizer.piece(row[:at], row[at]) for at in shown],
+        tokens=lm.tokenizer.pieces(row)[shown.start : shown.stop],
         layers=list(range(lm.depth)),
         scores=heat[shown.start : shown.stop].double().round(decimals=3).tolist(),
         token=token - start,

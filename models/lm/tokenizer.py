@@ -98,9 +98,16 @@ class Tokenizer:
         # A byte-level vocabulary can spell NUL, which PostgreSQL cannot store.
         return text.rstrip("\ufffd").replace("\0", "\u2400")
 
-    def piece(self, before: Sequence[int], token: int) -> str:
-        """One token as a person should see it, even if it is special or part of a character."""
-        return self.text_after(before, [token]) or self._decode([token]).replace("\0", "\u2400")
+    def pieces(self, row: Sequence[int]) -> list[str]:
+        """Each token as a person should see it, even a special one. A character's parts each show it."""
+        pieces: list[str] = []
+        for stop in range(1, len(row) + 1):
+            before, run = row[: len(pieces)], row[len(pieces) : stop]
+            alone = self._decode(run)
+            # A character has at most four bytes.
+            if not alone.endswith("\ufffd") or len(run) == 4 or stop == len(row):
+                pieces += [self.text_after(before, run) or alone.replace("\0", "\u2400")] * len(run)
+        return pieces
 
     @property
     def definition(self) -> object:

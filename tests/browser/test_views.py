@@ -149,6 +149,7 @@ def test_a_files_bad_rows_are_shown_and_must_be_skipped(visitor, site, model):
     visitor.run(site, "Preview")
     visitor.press("Apply")
     visitor.sees(f"Applied as {model}@1")
+    expect(visitor.card("1 row of the file was skipped")).to_contain_text(MARKUP)
     visitor.follow("Downloads and details")
     with visitor.page.expect_download() as download:
         visitor.follow("CSV")

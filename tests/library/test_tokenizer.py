@@ -73,3 +73,9 @@ def test_sentencepiece_keeps_the_space_that_opens_an_answer():
     backend.train_from_iterator(["a city is Rome\n"], trainers.BpeTrainer(show_progress=False))
     tokens = Tokenizer(PreTrainedTokenizerFast(tokenizer_object=backend), None)
     assert tokens.text_after(tokens.plain("a city").tokens, labels_of(tokens, "a city", "is")) == " is"
+
+
+def test_each_token_of_a_character_is_shown_as_that_character():
+    tokens = tokenizer()
+    row = [*tokens.plain("Japan 東京é is").tokens, 0]
+    assert tokens.pieces(row) == ["Japan", " ", *"東東東京京京éé", " is", END]

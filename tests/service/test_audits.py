@@ -220,6 +220,28 @@ def test_a_scan_ranks_and_pages_its_candidates_and_reports_them(site, api, edite
 
 
 @on_sqlite
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("list.txt", "France\r\n\r\nLima, Peru\r\nFrance"),
+        ("list.csv", 'Subject,Notes\nFrance,a\n"Lima, Peru",b\nFrance,c\n'),
+        ("list.jsonl", '{"subject": "France"}\n{"subject": "Lima, Peru"}'),
+    ],
+)
+def test_a_file_with_only_subjects_serves_a_scan_and_no_audit(site, api, edited, name, content):
+    body = {"model": edited, "dataset": ok(api.post("/datasets", files={"file": (name, content)}))["id"]}
+    result = result_of(site.finish(ok(api.post("/scans", json=body | {"explain": 0}))))
+    assert [candidate["subject"] for candidate in result["candidates"]] == ["France", "Lima, Peru"]
+    assert refused(api.post("/audit", json=body), 422)["code"] == "wrong-dataset"
+
+
+@on_sqlite
+def test_a_scans_prompt_needs_a_place_for_the_subject(api, edited):
+    reply = api.post("/scans", json={"model": edited, "prompts": ["{} lies in", "It lies in"]})
+    assert [error["field"] for error in refused(reply, 422)["errors"]] == ["prompts.1"]
+
+
+@on_sqlite
 def test_the_calibration_that_a_detector_needed_is_shown_with_the_model(site, api, model):
     result_of(site.finish(api.audit(model)))
     assert ok(api.get(f"/models/{model}"))["calibration"]["choice"]["memit"]["layers"]

@@ -7,11 +7,12 @@ const QUOTED = /(?<!\w)'.*?'(?!\w)|".*?"/.source;
 const NAME = new RegExp(`${QUOTED}|\`([a-z_]+(?:\\.[a-z_]+)*)\``, "g");
 const PATH = /^([a-z_]+(?:\.\w+)*): /;
 const ROUTE = /\b(GET|POST|PUT|DELETE) \//;
-// The validator's phrases. What is left begins with a verb, and gets a subject.
+// What begins with a verb afterwards gets a subject.
 const PHRASES = [
   [/^Input should be a valid integer.*/, "must be a whole number"],
   [/^Input should be a (valid|finite) number.*/, "must be a number"],
   [/^String should match pattern.*/, "is not written as in the example"],
+  [/\b([Tt]he) dataset [0-9a-f]{32}\b/, "$1 file"],
   [/^Field required/, "is needed"],
   [/^(Input|String|List|Value) should (.*?)( after validation.*)?$/, "must $2"],
 ];

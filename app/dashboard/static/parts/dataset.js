@@ -7,9 +7,24 @@ import { field, fields, input } from "../lib/forms.js";
 import { forPeople } from "../lib/messages.js";
 import { clearProblems, mistake, showProblems } from "../lib/problems.js";
 import { pagedTable, table } from "../lib/tables.js";
-import { button, fold, marked, notice, row, said, slot, stack, warnings } from "../lib/ui.js";
+import { button, card, fold, marked, notice, row, said, slot, stack, warnings, withCode } from "../lib/ui.js";
 
 const ROWS_SHOWN = 5;
+const BAD_ROWS = [
+  ["Row", (each) => count(each.row), "number"],
+  ["Problem", (each) => withCode(forPeople(each.message)), "text bare"],
+];
+
+/** The rows of a job's file that took no part in it. */
+export const skippedRows = ({ skipped, skipped_count: total }) =>
+  total > 0 &&
+  card(
+    [
+      `${plural(total, "row")} of the file ${total === 1 ? "was" : "were"} skipped`,
+      total > skipped.length && h("small", "The CSV has them all."),
+    ],
+    table(BAD_ROWS, skipped),
+  );
 
 /**
  * A file is sent as soon as it is chosen, and again when a setting changes. `id()` throws while there is none that
@@ -107,8 +122,9 @@ function listOf(file) {
 
 async function understood(dataset, filename, skip) {
   const { id, kind, usable, bad_row_count: bad } = dataset;
-  const size =
-    kind === "text" ? `${plural(dataset.size, "character")} of text` : plural(dataset.size, "good row");
+  const text =
+    dataset.layout === "subjects" ? "a list of subjects" : `${plural(dataset.size, "character")} of text`;
+  const size = kind === "text" ? text : plural(dataset.size, "good row");
   const sources = Object.entries(dataset.columns).map(([name, from]) =>
     from.join() === name ? name : `${name} (from ${from.join(", ")})`,
   );
@@ -120,10 +136,7 @@ async function understood(dataset, filename, skip) {
       url: path`/datasets/${id}/bad-rows`,
       limit: 10,
       total: () => bad,
-      columns: [
-        ["Row", (each) => count(each.row), "number"],
-        ["Problem", (each) => forPeople(each.message), "text bare"],
-      ],
+      columns: BAD_ROWS,
       empty: () => null,
     });
   const first = kind === "text" ? [] : (await get(path`/datasets/${id}/rows`, { limit: ROWS_SHOWN })).items;

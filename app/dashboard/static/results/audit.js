@@ -22,6 +22,7 @@ import {
   verdict,
   warnings,
 } from "../lib/ui.js";
+import { skippedRows } from "../parts/dataset.js";
 
 const DETECTORS = {
   deed: "Reads the hidden state and the next-token probabilities",
@@ -32,7 +33,8 @@ const DETECTORS = {
 export async function auditResult(job, { params, remember }) {
   const { result, request } = job;
   const total = Object.values(result.counts).reduce((a, b) => a + b);
-  if (total === 1) return [warnings(result.warnings), finding(job, result.facts[0]), coverage(job)];
+  if (total === 1)
+    return [warnings(result.warnings), finding(job, result.facts[0]), skippedRows(result), coverage(job)];
 
   const detail = stack();
   let chosen = await firstShown(job, params.fact, total);
@@ -79,6 +81,7 @@ export async function auditResult(job, { params, remember }) {
     warnings(result.warnings),
     card("Facts", facts),
     fill(detail, finding(job, chosen.fact)),
+    skippedRows(result),
     coverage(job),
   ];
 }

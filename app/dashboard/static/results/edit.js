@@ -8,6 +8,7 @@ import { pagedTable, table } from "../lib/tables.js";
 import { badge, card, linkButton, marked, row, said, toneOf, verdict, warnings } from "../lib/ui.js";
 import { toAsk } from "../parts/asking.js";
 import { checksTable } from "../parts/checks.js";
+import { skippedRows } from "../parts/dataset.js";
 import { revisionLink, undoneBy } from "../parts/revisions.js";
 
 const SHOWN_IN_FULL = 3;
@@ -30,6 +31,7 @@ export function editResult(job, { applied = (edit) => go(toJob(edit)) } = {}) {
     card(title, total <= SHOWN_IN_FULL ? result.facts.map(comparison) : factsTable(job, total)),
     card("Checks", checksTable(result.checks)),
     warnings(result.warnings),
+    skippedRows(result),
     writtenFacts(`Earlier facts that ${written ? "no longer held" : "would no longer hold"}`, result.lost),
     writtenFacts(`Earlier facts that ${written ? "held again" : "would hold again"}`, result.repaired),
   ];

@@ -6,6 +6,7 @@ import { count, duration, method, NONE, number, percent } from "../lib/format.js
 import { select } from "../lib/forms.js";
 import { pagedTable, table } from "../lib/tables.js";
 import { badge, card, muted, said, stats, warnings, withCode } from "../lib/ui.js";
+import { skippedRows } from "../parts/dataset.js";
 
 const shown = (unit, value) => (unit === "share" ? percent(value) : number(value, 4));
 
@@ -26,6 +27,7 @@ export function evaluationResult(job) {
     shares.length > 0 && card("Shares", chart(shares)),
     card("Scores", scoreTable(scores)),
     result.count > 0 && facts(job),
+    skippedRows(result),
   ];
 }
 

@@ -17,7 +17,7 @@ export async function scanView({ model, models, signal }) {
     chosen: refOf(model, 0),
   });
   const subjects = textarea("subjects", { rows: 4, placeholder: "Eiffel Tower\nBig Ben" });
-  const file = datasetPicker({ hint: "A file of facts, whose subjects are the candidates." });
+  const file = datasetPicker({ hint: "A text with one subject a line, or a table with a subject column." });
   const typed = field(
     "Candidate subjects",
     subjects,
