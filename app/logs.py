@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import MappingProxyType
 
+from factpatch.models.specs.visible import visible
+
 _context = ContextVar[Mapping[str, str]]("context", default=MappingProxyType({}))
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -22,6 +24,9 @@ def about(**ids: str) -> Iterator[None]:
 
 
 class Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record), keep="\n")
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         ids = "".join(f" {name}={value}" for name, value in _context.get().items())
         return f"{self.formatTime(record)} {record.levelname} [{record.process}{ids}] {record.message}"

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -12,12 +11,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from factpatch.models.specs.visible import visible
+
 # In a pipe, a row is one line.
 _WIDTH = None if sys.stdout.isatty() or "COLUMNS" in os.environ else 500
 out = Console(highlight=False, width=_WIDTH)
 err = Console(highlight=False, stderr=True)
 
-_BIDI_OVERRIDES = {"LRE", "RLE", "LRO", "RLO", "LRI", "RLI", "FSI", "PDF", "PDI"}
 _COLOURS = {
     **dict.fromkeys(["held", "active", "added", "passed", "unedited", "identical", "rounding"], "green"),
     **dict.fromkeys(["missed", "lost", "removed", "FAILED", "edited"], "red"),
@@ -25,14 +25,9 @@ _COLOURS = {
 _LONGEST_CELL = 120
 
 
-def _is_control(char: str) -> bool:
-    return unicodedata.category(char) in ("Cc", "Cs") or unicodedata.bidirectional(char) in _BIDI_OVERRIDES
-
-
 def plain(value: object, style: str = "", *, keep: str = "") -> Text:
     """The value with its control characters spelled out, but for those in `keep`."""
-    text = "" if value is None else str(value)
-    return Text("".join(ascii(c)[1:-1] if _is_control(c) and c not in keep else c for c in text), style)
+    return Text(visible("" if value is None else str(value), keep=keep), style)
 
 
 def say(*parts: object, style: str = "") -> None:

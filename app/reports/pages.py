@@ -1,6 +1,5 @@
 """Fills the templates. They escape every value."""
 
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,20 +17,14 @@ from factpatch.app.store import jobs, lineage
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.scans import Candidate
+from factpatch.models.specs.visible import visible
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 MOST_IN_DETAIL = 200
-_BIDI_OVERRIDES = {"LRE", "RLE", "LRO", "RLO", "LRI", "RLI", "FSI", "PDF", "PDI"}
 
 
 def _visible(value: object) -> object:
-    """Spells out the characters with which a text could hide or reorder its neighbours."""
-    if not isinstance(value, str) or isinstance(value, Markup):
-        return value
-    hidden = (
-        unicodedata.category(c) == "Cc" or unicodedata.bidirectional(c) in _BIDI_OVERRIDES for c in value
-    )
-    return "".join(ascii(c)[1:-1] if hide else c for c, hide in zip(value, hidden, strict=True))
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 _templates = Environment(

@@ -4,6 +4,7 @@ import json
 import re
 
 from factpatch.models.specs.exports import MANIFEST, ExportedEdit, ExportFormat, Manifest
+from factpatch.models.specs.visible import visible
 
 _MOST_FACTS = 20
 _MOST_CHARACTERS = 200
@@ -59,7 +60,7 @@ def _section(edit: ExportedEdit) -> str:
 
 
 def _text(text: str) -> str:
-    """On one line, and never as Markdown or HTML."""
+    """On one line, and never as Markdown, HTML or control codes."""
     line = " ".join(text.split())
     shown = line if len(line) <= _MOST_CHARACTERS else f"{line[:_MOST_CHARACTERS]}…"
-    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", shown)
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", visible(shown))

@@ -290,6 +290,11 @@ def test_the_log_leads_from_a_request_to_its_job(site, api, model, caplog):
     assert [line.get("request") for line in lines if line.get("job") == reply.json()["id"]] == ["r-1", None]
 
 
+def test_a_line_of_the_log_shows_control_characters_as_text():
+    record = logging.makeLogRecord({"msg": "\x1b[2J \u202e"})
+    assert logs.Text().format(record).endswith(r"\x1b[2J \u202e")
+
+
 def test_the_events_of_old_jobs_are_pruned_and_their_results_stay(site, api, model):
     old, recent = (api.cancel(api.edit(model))["id"] for _ in range(2))
     with site.store.transition() as session:

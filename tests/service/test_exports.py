@@ -12,7 +12,9 @@ import torch
 
 from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.specs.exports import MANIFEST
 from tests.service.api import UNGATED, fact, ok, refused, result_of
+from tests.service.site import on_sqlite
 from tests.service.test_reverts import revert
 from tests.tiny import EASY_OPTIONS
 
@@ -99,6 +101,18 @@ def test_the_model_card_lists_the_edits_as_text(bundle):
     assert "| The capital of France is | Rome | memit |" in card
     assert "| The capital of Peru is | Oslo | memit |" in card
     assert r"Note: \<b\>a \| b\</b\> \# c" in card
+
+
+@on_sqlite
+def test_control_characters_are_spelled_out_in_an_exports_texts(site, api, model):
+    odd = "\x1b[2J \u202e \x9b"
+    site.edit(model, fact(prompt=f"{odd} The capital of France is"), note=odd, checks=UNGATED)
+    job = site.finish(ok(api.post("/exports", json={"model": model, "format": "bundle"})))
+    files = ZipFile(io.BytesIO(api.get(f"/exports/{job['id']}/download").content))
+    card, manifest = (files.read(name).decode() for name in ("README.md", MANIFEST))
+    assert not set(card + manifest) & set("\x1b\u202e\x9b")
+    assert r"Note: \\x1b\[2J \\u202e \\x9b" in card
+    assert json.loads(manifest)["edits"][0]["note"] == odd
 
 
 def test_what_no_adapter_can_hold_is_refused(site, api, model):

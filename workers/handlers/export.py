@@ -44,7 +44,9 @@ def run(attempt: Attempt) -> None:
             content = _one_patch(attempt, weights).to_bytes()
             (folder / BUNDLED_PATCH).write_bytes(content)
             manifest = manifest.model_copy(update={"patch": hashlib.sha256(content).hexdigest()})
-        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        (folder / MANIFEST).write_text(
+            manifest.model_dump_json(indent=2, ensure_ascii=True), encoding="utf-8"
+        )
         (folder / "README.md").write_text(model_card(manifest, format), encoding="utf-8")
         packed = _pack(folder, outbox / "export.zip", attempt.progress)
         size, digest = packed.stat().st_size, store.blobs.adopt(packed)
