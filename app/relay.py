@@ -13,6 +13,7 @@ from factpatch.app.errors import Problem, Unavailable
 from factpatch.app.schemas.relay import MEDIA_TYPE, PATH, Line, Question
 from factpatch.app.store import workers
 from factpatch.app.store.db import Store
+from factpatch.app.store.engine import disk_full
 from factpatch.app.store.tables import WorkerRow
 from factpatch.models.specs.completions import Piece
 
@@ -46,6 +47,8 @@ class Relay:
                     raise Unavailable(
                         "worker-lost", "The worker stopped in the middle of its answer. Ask again."
                     )
+            if self._store.full:
+                raise disk_full()
             if time.monotonic() >= deadline:
                 detail = f"No interactive worker answers for {question.model}."
                 raise Unavailable("no-worker", f"{detail} Start one with `factpatch worker`.")

@@ -27,6 +27,8 @@ def is_ready(store: Db, watcher: Watching) -> Health:
         raise Unavailable("not-ready", "The gateway is stopping.")
     with store.read() as session:
         missing = [f"No worker serves the {lane} lane." for lane in LANES if not workers.live(session, lane)]
+    if missing and store.full:
+        missing = ["The database's disk is full, so workers cannot report. Free some space."]
     if store.wakeups and not store.wakeups.answers():
         missing.append("Redis does not answer.")
     if not store.blobs.answers():

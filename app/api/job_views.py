@@ -42,7 +42,7 @@ class _Queue:
         elif place:
             message = _queued(self._session, job, place) + self._absence(job)
         else:
-            message = _status(job, result)
+            message = _status(job, result) + self._absence(job)
         seconds_left = (needed or job).seconds_left
         derived = {"message": message, "place": place, "seconds_left": seconds_left, "result": result, **more}
         stored = {name: getattr(job, name) for name in shape.model_fields.keys() - derived.keys()}

@@ -15,6 +15,7 @@ from factpatch.app.errors import Problem, describe
 from factpatch.app.schemas.common import FieldError, ProblemDetails
 from factpatch.app.schemas.openai import OpenAIError, OpenAIErrorReply
 from factpatch.app.store import engine
+from factpatch.app.store.folder import is_full
 
 MEDIA_TYPE = "application/problem+json"
 Responses = dict[int | str, dict[str, Any]]
@@ -68,6 +69,9 @@ def details_of(error: Exception) -> ProblemDetails:
             return _invalid(error.errors())
         case HTTPException(status_code=413):
             return describe(413, "too-large", error.detail)
+        case _ if is_full(error) or is_full(error.__cause__):
+            detail = "The gateway's disk is full. Free some space, and send the request again."
+            return describe(507, "disk-full", detail)
         case HTTPException():
             return describe(error.status_code, "http-error", f"{error.detail}. /docs lists the routes.")
         case OperationalError():

@@ -74,3 +74,13 @@ def main() -> None:
             message = each["msg"].removeprefix("Value error, ")
             complain(f"{'.'.join(map(str, each['loc']))}: {message}" if each["loc"] else message)
         sys.exit(2)
+    except Exception as error:
+        # Imported late, since most commands never open the database.
+        from sqlalchemy.exc import OperationalError
+
+        from factpatch.app.store.engine import trouble
+
+        if not isinstance(error, OperationalError):
+            raise
+        complain(trouble(error).details.detail)
+        sys.exit(1)

@@ -18,13 +18,15 @@ class Store:
         self.blobs = Blobs(settings)
         self.wakeups = Wakeups(settings.redis_url) if settings.redis_url else None
         self._writer = self.engine.execution_options(writes=True)
+        self.full = False
+        """Whether the database had no room at this process's last sweep."""
 
     @property
     def place(self) -> str:
         return f"the database {self.engine.url.database}"
 
     def read(self) -> Session:
-        return Session(self.engine)
+        return Session(self.engine, info={"full": self.full})
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -47,6 +49,11 @@ class Store:
 def author_of(session: Session) -> str | None:
     """The name of the API key for which the transition is made."""
     return session.info.get("author")
+
+
+def is_disk_full(session: Session) -> bool:
+    """`Store.full`, for a session that reads."""
+    return bool(session.info.get("full"))
 
 
 def lanes_to_wake(session: Session) -> set[Lane]:

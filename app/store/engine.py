@@ -44,10 +44,12 @@ def end_frozen_sessions(engine: Engine, seconds: float) -> None:
 def trouble(error: OperationalError) -> Problem:
     full = getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
     if full or getattr(error.orig, "sqlstate", None) == _DISK_FULL:
-        return DiskFull(
-            "disk-full", "The database's disk is full. Free some space, and send the request again."
-        )
+        return disk_full()
     return Unavailable("no-database", "The database does not answer. Try again shortly.")
+
+
+def disk_full() -> DiskFull:
+    return DiskFull("disk-full", "The database's disk is full. Free some space, and send the request again.")
 
 
 def _url(settings: Settings) -> URL:

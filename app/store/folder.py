@@ -30,7 +30,7 @@ def demand_room(path: Path, size: int, what: str) -> None:
         )
 
 
-def is_full(error: BaseException) -> bool:
+def is_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 

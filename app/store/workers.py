@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from factpatch.app.schemas.common import Lane, ProblemDetails
 from factpatch.app.store import claims, jobs
+from factpatch.app.store.db import is_disk_full
 from factpatch.app.store.tables import DeclineRow, JobRow, WorkerRow, now
 
 
@@ -21,7 +22,9 @@ def live(session: Session, lane: Lane | None = None, model: str | None = None) -
 
 
 def absence(session: Session, job: JobRow) -> str:
-    """A sentence to append if the job is queued and no live worker takes it."""
+    """A sentence to append if the job has not ended, and no live worker can go on with it."""
+    if job.finished_at is None and is_disk_full(session):
+        return " The database's disk is full. Free some space."
     if job.status != "queued" or live(session, job.lane, job.model):
         return ""
     if not live(session, job.lane):

@@ -1,15 +1,23 @@
 """Each of these ends in a clear error, and the next job runs."""
 
 import errno
+import io
 import os
 import shutil
 import sqlite3
+import sys
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from sqlalchemy import Pool, event
+from sqlalchemy import Pool, event, text
 
-from factpatch.app.store import builds
+from factpatch.app import service
+from factpatch.app.cli import main
+from factpatch.app.store import builds, keys
+from factpatch.app.store.migrate import open_store
+from factpatch.app.store.sweeper import sweep
 from factpatch.models.specs.needs import StatisticsNeed
 from factpatch.workers.handlers import export
 from tests.service.api import fact, ok, refused, result_of
@@ -70,6 +78,78 @@ def test_a_full_database_refuses_a_request_whole(tmp_path, checkpoints, request)
         assert site.api.items("/edits") == []
         pages = 10**6
         assert site.api.edit(model, *facts)["status"] == "queued"
+
+
+@contextmanager
+def no_room_for_workers(site):
+    """The database itself refuses a worker's row, with the error of a full disk."""
+
+    def limit_growth(connection, *_):
+        connection.execute("PRAGMA max_page_count = 1000")
+
+    def execute(*statements):
+        with site.store.engine.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    if site.store.engine.dialect.name == "sqlite":
+        execute(
+            "CREATE TABLE ballast (bytes)",
+            "CREATE TRIGGER fill BEFORE INSERT ON workers "
+            "BEGIN INSERT INTO ballast VALUES (zeroblob(1e7)); END",
+        )
+        event.listen(site.store.engine, "checkout", limit_growth)
+        yield
+        execute("DROP TRIGGER fill")
+    else:
+        execute(
+            "CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'",
+            "CREATE TRIGGER fill BEFORE INSERT ON workers EXECUTE FUNCTION fill()",
+        )
+        yield
+        execute("DROP TRIGGER fill ON workers")
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_workers_that_a_full_database_keeps_out_are_not_called_absent(
+    tmp_path, checkpoints, request, monkeypatch, database
+):
+    def said():
+        sweep(site.store)
+        completion = api.post("/v1/completions", json={"model": model, "prompt": "The"})
+        messages = [api.job(job)["message"] for job in (running, queued)]
+        texts = [completion.json()["error"]["message"], refused(api.get("/readyz"), 503)["detail"], *messages]
+        return completion.status_code, ["disk is full" in each for each in texts]
+
+    url = request.getfixturevalue("postgres").new_database() if database == "postgresql" else None
+    stores = []
+    monkeypatch.setattr(service, "open_store", lambda given: stores.append(open_store(given)) or stores[0])
+    with open_site(tmp_path, checkpoints, database_url=url) as site:
+        [site.store], api, model = stores, site.api, site.register(checkpoints / "a/tiny")
+        running, queued = api.edit(model), api.edit(model)
+        site.claim()
+        with no_room_for_workers(site):
+            assert said() == (507, [True] * 4)
+        assert said() == (503, [False] * 4)
+
+
+@on_sqlite
+def test_an_upload_that_cannot_be_spooled_says_that_the_disk_is_full(api, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: io.FileIO("/dev/full", "w"))
+    upload = api.post("/datasets", files={"file": ("a.txt", "Some text. " * 200_000)})
+    assert refused(upload, 507)["code"] == "disk-full"
+
+
+def test_a_command_says_that_the_database_is_full(tmp_path, monkeypatch, capsys):
+    def fill(session, *_):
+        session.execute(text("PRAGMA max_page_count = 1"))
+        session.execute(text("CREATE TABLE ballast (bytes)"))
+
+    monkeypatch.setattr(keys, "create", fill)
+    monkeypatch.setattr(sys, "argv", ["factpatch", "keys", "add", "ada", "--data-dir", str(tmp_path)])
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    assert "disk is full" in capsys.readouterr().err
 
 
 @on_sqlite
