@@ -1,9 +1,9 @@
 """The service's errors. Each becomes problem details, in a reply or on a failed job."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
-from typing import Self
+from typing import Any, Self
 
 from pydantic import JsonValue, ValidationError
 
@@ -85,6 +85,11 @@ def describe(status: int, code: str, detail: str, errors: list[FieldError] | Non
     return ProblemDetails(title=title, status=status, code=code, detail=detail, errors=errors or [])
 
 
+def message_of(error: Mapping[str, Any]) -> str:
+    """What one of pydantic's errors says, without the label that it puts before a validator's words."""
+    return str(error["msg"]).removeprefix("Value error, ")
+
+
 @contextmanager
 def refusing(field: str) -> Iterator[None]:
     """For the validation of what a request names. The field is blamed where pydantic blames none."""
@@ -93,5 +98,4 @@ def refusing(field: str) -> Iterator[None]:
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or field
-        detail = f"{field}: {first['msg'].removeprefix('Value error, ')}"
-        raise Invalid("invalid-request", detail, field=field) from error
+        raise Invalid("invalid-request", f"{field}: {message_of(first)}", field=field) from error

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as NoConnection
 from starlette.exceptions import HTTPException
 
-from factpatch.app.errors import Problem, describe
+from factpatch.app.errors import Problem, describe, message_of
 from factpatch.app.schemas.common import FieldError, ProblemDetails
 from factpatch.app.schemas.openai import OpenAIError, OpenAIErrorReply
 from factpatch.app.store import engine
@@ -110,7 +110,7 @@ def _message(error: Mapping[str, Any]) -> str:
         return "is not supported here; remove it, or check its spelling in /docs"
     if error["type"] == "string_unicode":
         return "contains a lone surrogate; send valid Unicode"
-    return str(error["msg"]).removeprefix("Value error, ")
+    return message_of(error)
 
 
 def _shown(value: object) -> JsonValue:

@@ -23,7 +23,7 @@ from factpatch.app.cli import (
     verify,
 )
 from factpatch.app.cli.display import complain
-from factpatch.app.errors import Problem
+from factpatch.app.errors import Problem, message_of
 
 cli = typer.Typer(
     help="Version control and forensics for what a language model knows.",
@@ -71,7 +71,7 @@ def main() -> None:
         sys.exit(2)
     except ValidationError as error:
         for each in error.errors():
-            message = each["msg"].removeprefix("Value error, ")
+            message = message_of(each)
             complain(f"{'.'.join(map(str, each['loc']))}: {message}" if each["loc"] else message)
         sys.exit(2)
     except Exception as error:

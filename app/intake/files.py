@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from factpatch.app.errors import Invalid
+from factpatch.app.errors import Invalid, message_of
 from factpatch.app.intake import delimited, documents
 from factpatch.app.intake.benchmarks import benchmark
 from factpatch.app.intake.columns import check_choice, lists_subjects, match, no_prompt
@@ -169,7 +169,7 @@ def _cause(error: Mapping[str, Any]) -> str:
     field = ".".join(map(str, error["loc"]))
     if error["type"] == "missing":
         return f"the {field} is empty"
-    return f"{field} {error['msg'].removeprefix('Value error, ')}".strip()
+    return f"{field} {message_of(error)}".strip()
 
 
 def _conflicts(good: _Good) -> dict[int, str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 Lane = Literal["interactive", "batch"]
+FateStatus = Literal["reverted", "rolled_back", "replaced", "applied", "outdated"]
 LANES: tuple[Lane, ...] = ("interactive", "batch")
 NO_REFERENCE = "none"
 FACTS_IN_RESULT = 100
@@ -89,7 +90,7 @@ class Page(GenericView, Generic[T]):
 class Fate(View):
     """What a later revision did to an edit or an import, or to a preview."""
 
-    status: Literal["reverted", "rolled_back", "replaced", "applied", "outdated"]
+    status: FateStatus
     """An import has `replaced` it. A preview is `applied`, or `outdated` once the head moves without it."""
     revision: int
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
-from factpatch.app.schemas.common import Fate
+from factpatch.app.schemas.common import Fate, FateStatus
 from factpatch.app.store.tables import FactRow, JobRow, Json, LedgerRow, RevisionRow
 
-_UNDOINGS = {"revert": "reverted", "rollback": "rolled_back", "import": "replaced"}
+_UNDOINGS: dict[str, FateStatus] = {"revert": "reverted", "rollback": "rolled_back", "import": "replaced"}
 
 # An edit's facts are undone together, so its first speaks for all.
 _fact, _event = aliased(FactRow), aliased(LedgerRow)

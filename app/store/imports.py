@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from factpatch.app.errors import Conflict, Invalid
+from factpatch.app.errors import Conflict, Invalid, message_of
 from factpatch.app.schemas.exports import ImportRequest, ImportResult
 from factpatch.app.store import jobs, ledger, lineage, models, revisions, tags
 from factpatch.app.store.db import Store
@@ -48,7 +48,7 @@ def read(file: IO[bytes]) -> Bundle:
         raise _bad(str(error).rstrip(".")) from error
     except ValidationError as error:
         first = error.errors()[0]
-        raise _bad(f"in {MANIFEST}, {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise _bad(f"in {MANIFEST}, {'.'.join(map(str, first['loc']))}: {message_of(first)}") from error
     if hashlib.sha256(bundle.patch).hexdigest() != bundle.manifest.patch:
         raise _bad("its patch does not have the digest that it declares")
     if unknown := {fact.method for fact in bundle.facts} - set(EDITOR_NAMES):
