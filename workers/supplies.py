@@ -87,12 +87,10 @@ class StoredSupplies:
         return self._artifact(stored.blob)
 
     def text(self, dataset: str) -> str:
-        with self.worker.store.read() as session:
-            return datasets.read_text(session, self.worker.store.blobs, dataset)
+        return datasets.read_text(self.worker.store, dataset)
 
     def facts(self, dataset: str) -> Sequence[Fact]:
-        with self.worker.store.read() as session:
-            return datasets.read_facts(session, self.worker.store.blobs, dataset)
+        return datasets.read_facts(self.worker.store, dataset)
 
     def _artifact(self, digest: str) -> Artifact:
         if digest not in self._in_use:

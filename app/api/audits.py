@@ -15,11 +15,11 @@ Audit = Job[AuditResult]
 
 
 @router.post("/audit", status_code=202, responses=when_finished(Audit))
-async def create_audit(body: AuditRequest, slow: Slow, store: Db, settings: Config) -> Audit:
+async def create_audit(body: AuditRequest, slow: Slow, settings: Config) -> Audit:
     """Was this fact edited? The first audit of a base model waits while a detector is trained for it."""
     if body.endpoint is not None:
         endpoints.named(settings, body.endpoint, "endpoint")
-    return await slow.accept(Audit, body, lambda session: audits.submit(session, store.blobs, body))
+    return await slow.accept_prepared(Audit, body, audits.with_facts, audits.submit)
 
 
 @router.get("/audits")

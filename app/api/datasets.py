@@ -71,15 +71,12 @@ def get_dataset(id: Id, store: Db) -> Dataset:
 @router.get("/{id}/rows")
 def list_dataset_rows(id: Id, store: Db, window: Paging) -> Page[JsonValue]:
     """The good rows as they were understood, in the file's order and without their empty fields."""
-    with store.read() as session:
-        return _page(datasets.content(store.blobs, datasets.get(session, id)), window)
+    return _page(datasets.content(store, id).rows, window)
 
 
 @router.get("/{id}/bad-rows")
 def list_bad_rows(id: Id, store: Db, window: Paging) -> Page[BadRow]:
-    with store.read() as session:
-        rows = datasets.content(store.blobs, datasets.get(session, id), "bad_rows")
-    return _page([BadRow(**row) for row in rows], window)
+    return _page([BadRow(**row) for row in datasets.content(store, id).bad_rows], window)
 
 
 def _view(dataset: DatasetRow) -> Dataset:

@@ -1,3 +1,5 @@
+from functools import partial
+
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
@@ -14,11 +16,10 @@ Detector = Job[DetectorResult]
 
 
 @router.post("", status_code=202, responses=when_finished(Detector))
-async def train_detector(body: DetectorRequest, slow: Slow, store: Db) -> Detector:
+async def train_detector(body: DetectorRequest, slow: Slow) -> Detector:
     """Trains a detector, by rehearsal or from labelled facts. It applies to models of one architecture."""
-    return await slow.accept(
-        Detector, body, lambda session: builds.train_detector(session, store.blobs, body)
-    )
+    train = partial(builds.train_detector, body.model)
+    return await slow.accept_prepared(Detector, body, builds.detector_need, train)
 
 
 @router.get("")

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Query, Response
 from factpatch.app.api.params import Db, Id
 from factpatch.app.api.problems import Responses
 from factpatch.app.errors import Conflict
+from factpatch.app.schemas.datasets import BadRow
 from factpatch.app.schemas.jobs import JobKind
 from factpatch.app.store import datasets, jobs
 from factpatch.app.store.db import Store
@@ -57,12 +58,13 @@ def _whole(store: Store, id: str, kind: JobKind) -> Json:
             raise Conflict("no-result", f"The {kind} has no result: its status is {job.status}.")
         asked = {"id": job.id, "model": job.model, "request": job.request}
         whole: Json = asked | job.result | {"facts": list(jobs.result_facts(session, id))}
-        if dataset := job.request.get("dataset"):
-            numbers, bad = datasets.numbered_rows(session, store.blobs, dataset)
-            if numbers:
-                whole["facts"] = [fact | {"row": n} for fact, n in zip(whole["facts"], numbers, strict=False)]
-            whole |= {"skipped_count": len(bad), "skipped": [row.model_dump() for row in bad]}
-        return whole
+    if dataset := whole["request"].get("dataset"):
+        file = datasets.content(store, dataset)
+        if numbers := file.row_numbers:
+            whole["facts"] = [fact | {"row": n} for fact, n in zip(whole["facts"], numbers, strict=False)]
+        bad = [BadRow(**row).model_dump() for row in file.bad_rows]
+        whole |= {"skipped_count": len(bad), "skipped": bad}
+    return whole
 
 
 def _skipped(result: Json, column: str) -> list[Json]:

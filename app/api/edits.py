@@ -1,3 +1,5 @@
+from functools import partial
+
 from fastapi import APIRouter
 
 from factpatch.app.api import job_views
@@ -16,9 +18,9 @@ _AS_PREVIEWED = CommitRequest()
 
 
 @router.post("", status_code=202, responses=when_finished(Edit))
-async def create_edit(body: EditRequest, slow: Slow, store: Db, expected: Expected) -> Edit:
+async def create_edit(body: EditRequest, slow: Slow, expected: Expected) -> Edit:
     """Writes facts into a model. A revision is appended only if every gate passes."""
-    return await slow.accept(Edit, body, lambda session: edits.submit(session, store.blobs, body, expected))
+    return await slow.accept_prepared(Edit, body, edits.with_facts, partial(edits.submit, if_match=expected))
 
 
 @router.post("/{id}/commit")

@@ -1,6 +1,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 from fastapi import APIRouter
 
@@ -20,11 +21,10 @@ _MOST_POINTS = 500
 
 
 @router.post("", status_code=202, responses=when_finished(Training))
-async def train_hypernetwork(body: HypernetworkRequest, slow: Slow, store: Db) -> Training:
+async def train_hypernetwork(body: HypernetworkRequest, slow: Slow) -> Training:
     """Trains MEND or MALMEN for a base model. It gives way to other jobs at its checkpoints."""
-    return await slow.accept(
-        Training, body, lambda session: builds.train_hypernetwork(session, store.blobs, body)
-    )
+    train = partial(builds.train_hypernetwork, body)
+    return await slow.accept_prepared(Training, body, builds.own_dataset, train)
 
 
 @router.get("")

@@ -15,9 +15,9 @@ Scan = Job[ScanResult]
 
 
 @router.post("", status_code=202, responses=when_finished(Scan))
-async def create_scan(body: ScanRequest, slow: Slow, store: Db) -> Scan:
+async def create_scan(body: ScanRequest, slow: Slow) -> Scan:
     """Was this model edited, where, and about what?"""
-    return await slow.accept(Scan, body, lambda session: scans.submit(session, store.blobs, body))
+    return await slow.accept_prepared(Scan, body, scans.with_subjects, scans.submit)
 
 
 @router.get("")

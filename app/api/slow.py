@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -19,11 +19,14 @@ from factpatch.app.api.job_views import Shape
 from factpatch.app.api.params import Author, Config, Db
 from factpatch.app.api.problems import OUTAGES, Responses
 from factpatch.app.api.watching import Watcher
+from factpatch.app.schemas.common import T
 from factpatch.app.store import jobs, limits
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
 
 log = logging.getLogger(__name__)
+
+Body = TypeVar("Body", bound=BaseModel)
 
 _HANG_UP_SECONDS = 2
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
@@ -92,19 +95,40 @@ class Submission:
     ] = None
 
     async def accept(self, shape: type[Shape], body: BaseModel, submit: Callable[[Session], JobRow]) -> Shape:
-        job = await self.patience.outlast(await run_in_threadpool(self._store, shape, body, submit))
+        return await self.accept_prepared(shape, body, lambda *_: None, lambda session, _: submit(session))
+
+    async def accept_prepared(
+        self,
+        shape: type[Shape],
+        body: Body,
+        prepare: Callable[[Store, Body], T],
+        submit: Callable[[Session, T], JobRow],
+    ) -> Shape:
+        """`submit` holds up all other writes, so what is slow, such as reading a dataset, is `prepare`'s."""
+        job = await self.patience.outlast(await run_in_threadpool(self._store, shape, body, prepare, submit))
         self.response.status_code = 202 if job.active else 200
         self.response.headers["Location"] = f"/jobs/{job.id}"
         return access.within_scopes(self.request.state.key, job)
 
-    def _store(self, shape: type[Shape], body: BaseModel, submit: Callable[[Session], JobRow]) -> Shape:
+    def _store(
+        self,
+        shape: type[Shape],
+        body: Body,
+        prepare: Callable[[Store, Body], T],
+        submit: Callable[[Session, T], JobRow],
+    ) -> Shape:
         key = self.idempotency_key
         asked = f"{self.request.url.path} {self.request.headers.get('if-match')} {body.model_dump_json()}"
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()
+        with self.store.read() as session:
+            if key and (earlier := jobs.replayed(session, key, fingerprint)):
+                return job_views.show(shape, session, earlier)
+        prepared = prepare(self.store, body)
         with self.store.transition(self.author) as session:
+            # The first try may have arrived meanwhile.
             job = jobs.replayed(session, key, fingerprint) if key else None
             if job is None:
-                job = submit(session)
+                job = submit(session, prepared)
                 job.idempotency_key, job.fingerprint = key, fingerprint
                 limits.check_queue(session, job, self.settings.max_queued)
             # Whatever is asked before the commit delays the worker.

@@ -9,14 +9,20 @@ from factpatch.app.errors import Invalid
 from factpatch.app.schemas.audits import AuditRequest, AuditResult, FactVerdict
 from factpatch.app.schemas.common import FACTS_IN_RESULT, NO_REFERENCE, split_ref
 from factpatch.app.store import datasets, jobs, models
-from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.audits import DETECTOR_NEEDS, AuditReport, Verdict
 
 MOST_INTERACTIVE_FACTS = 20
 
 
-def submit(session: Session, blobs: Blobs, request: AuditRequest) -> JobRow:
+def with_facts(store: Store, request: AuditRequest) -> AuditRequest:
+    if request.dataset is None:
+        return request
+    return request.model_copy(update={"facts": datasets.read_queries(store, request.dataset)})
+
+
+def submit(session: Session, request: AuditRequest) -> JobRow:
     """Pins the revision and the reference, so that later edits do not change the question."""
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
@@ -27,15 +33,14 @@ def submit(session: Session, blobs: Blobs, request: AuditRequest) -> JobRow:
         raise needs_reference(f"The `{request.detector}` detector")
     if request.detector_id is not None:
         jobs.get(session, request.detector_id, "detector")
-    facts = request.facts or datasets.read_queries(session, blobs, request.dataset or "")
     return jobs.add(
         session,
-        request.model_copy(update={"reference": reference, "facts": facts}),
+        request.model_copy(update={"reference": reference}),
         kind="audit",
         label=f"auditing {name}@{revision}",
         model=name,
         revision=revision,
-        lane="interactive" if len(facts) <= MOST_INTERACTIVE_FACTS and not remote else "batch",
+        lane="interactive" if len(request.facts or []) <= MOST_INTERACTIVE_FACTS and not remote else "batch",
         waiting_for=registering,
     )
 

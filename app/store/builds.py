@@ -7,9 +7,9 @@ from factpatch.app.errors import refusing
 from factpatch.app.schemas.builds import BuildResult, HypernetworkRequest
 from factpatch.app.schemas.detectors import DetectorRequest
 from factpatch.app.store import claims, datasets, jobs, lineage, models
-from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.db import Store
 from factpatch.app.store.lineage import Weights
-from factpatch.app.store.tables import ArtifactRow, JobRow
+from factpatch.app.store.tables import ArtifactRow, DatasetRow, JobRow
 from factpatch.models.specs.needs import (
     DetectorNeed,
     DetectorOptions,
@@ -65,29 +65,34 @@ def wait_for_job(session: Session, job: JobRow, other: str) -> None:
     claims.release(session, job, waiting_for=unfinished)
 
 
-def train_hypernetwork(session: Session, blobs: Blobs, request: HypernetworkRequest) -> JobRow:
+def own_dataset(store: Store, request: HypernetworkRequest) -> DatasetRow | None:
+    """Stores the request's own facts, if it has any."""
+    return None if request.facts is None else datasets.of_facts(store.blobs, request.facts)
+
+
+def train_hypernetwork(request: HypernetworkRequest, session: Session, own: DatasetRow | None) -> JobRow:
     models.ready(session, request.model)
     dataset = request.dataset
-    if request.facts is not None:
-        dataset = datasets.add(session, datasets.of_facts(blobs, request.facts)).id
+    if own is not None:
+        dataset = datasets.add(session, own).id
     elif dataset is not None:
         datasets.of_kind(session, dataset, "facts")
     need = HypernetworkNeed(**request.model_dump(exclude={"model", "facts"}) | {"dataset": dataset})
     return _add(session, need, lineage.weights(session, request.model, 0), implicit=False)
 
 
-def train_detector(session: Session, blobs: Blobs, request: DetectorRequest) -> JobRow:
+def detector_need(store: Store, request: DetectorRequest) -> Need:
     options = request.model_dump(include={*DetectorOptions.model_fields, "editors"}, exclude_none=True)
-    weights = lineage.weights(session, *models.resolve(session, request.model))
     if not request.labelled:
-        return _add(session, DetectorNeed(**options), weights, implicit=False)
+        return DetectorNeed(**options)
     for label, dataset in (("edited", request.edited_dataset), ("unedited", request.unedited_dataset)):
-        options[label] = (
-            getattr(request, label) if dataset is None else datasets.read_queries(session, blobs, dataset)
-        )
+        options[label] = getattr(request, label) if dataset is None else datasets.read_queries(store, dataset)
     with refusing("unedited"):
-        need = LabelledDetectorNeed(**options)
-    return _add(session, need, weights, implicit=False)
+        return LabelledDetectorNeed(**options)
+
+
+def train_detector(model: str, session: Session, need: Need) -> JobRow:
+    return _add(session, need, lineage.weights(session, *models.resolve(session, model)), implicit=False)
 
 
 def commit(session: Session, job: JobRow, base: str, result: BuildResult) -> None:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from itertools import count, groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from sqlalchemy import select
@@ -14,9 +14,18 @@ from sqlalchemy.orm import Session
 from factpatch.app.errors import Invalid, NotFound
 from factpatch.app.schemas.datasets import BadRow, DatasetKind, Reading, describe_rows
 from factpatch.app.store.blobs import Blobs
-from factpatch.app.store.tables import DatasetRow, JobRow
+from factpatch.app.store.db import Store
+from factpatch.app.store.tables import DatasetRow, JobRow, Json
 from factpatch.models.specs.evaluations import Case, MultipleChoice, Question
 from factpatch.models.specs.facts import Fact, Query
+
+
+class Content(NamedTuple):
+    kind: str
+    rows: list[Any]
+    bad_rows: list[Json]
+    row_numbers: Sequence[int] = ()
+    """The file's row of each good item. Earlier releases stored none."""
 
 
 def get(session: Session, id: str) -> DatasetRow:
@@ -75,14 +84,12 @@ def add(session: Session, dataset: DatasetRow) -> DatasetRow:
     return dataset
 
 
-def content(blobs: Blobs, dataset: DatasetRow, part: str = "rows") -> list[Any]:
-    return _parts(blobs, dataset)[part]
-
-
-def numbered_rows(session: Session, blobs: Blobs, id: str) -> tuple[list[int], list[BadRow]]:
-    """The file's row of each good item, and its bad rows. Earlier releases stored no numbers for the good."""
-    parts = _parts(blobs, get(session, id))
-    return parts.get("row_numbers", []), [BadRow(**row) for row in parts["bad_rows"]]
+def content(store: Store, id: str, *kinds: DatasetKind) -> Content:
+    """With `kinds`, only if it is fit for work. The file is read with no transaction open, since on an older
+    SQLite even a reader holds up all writes."""
+    with store.read() as session:
+        dataset = of_kind(session, id, *kinds) if kinds else get(session, id)
+    return Content(dataset.kind, **json.loads(store.blobs.get(dataset.blob)))
 
 
 def skipped(session: Session, job: JobRow) -> dict[str, Any]:
@@ -92,38 +99,32 @@ def skipped(session: Session, job: JobRow) -> dict[str, Any]:
     return {"skipped_count": reading.bad_row_count, "skipped": reading.bad_rows}
 
 
-def read_text(session: Session, blobs: Blobs, id: str) -> str:
-    return "\n\n".join(content(blobs, of_kind(session, id, "text")))
+def read_text(store: Store, id: str) -> str:
+    return "\n\n".join(content(store, id, "text").rows)
 
 
-def read_cases(session: Session, blobs: Blobs, id: str, limit: int | None = None) -> list[Case]:
+def read_cases(store: Store, id: str, limit: int | None = None) -> list[Case]:
     """`limit` counts the file's good rows, of which one may hold several facts."""
-    parts = _parts(blobs, of_kind(session, id, "facts"))
-    by_row = groupby(zip(parts.get("row_numbers") or count(), parts["rows"], strict=False), itemgetter(0))
+    found = content(store, id, "facts")
+    by_row = groupby(zip(found.row_numbers or count(), found.rows, strict=False), itemgetter(0))
     return [Case(**row) for _, own in islice(by_row, limit) for _, row in own]
 
 
-def read_facts(session: Session, blobs: Blobs, id: str) -> list[Fact]:
-    return [Fact(**_only(Fact, row)) for row in content(blobs, of_kind(session, id, "facts"))]
+def read_facts(store: Store, id: str) -> list[Fact]:
+    return [Fact(**_only(Fact, row)) for row in content(store, id, "facts").rows]
 
 
-def read_queries(session: Session, blobs: Blobs, id: str) -> list[Query]:
-    rows = content(blobs, of_kind(session, id, "facts", "prompts", "questions"))
-    return [Query(**_only(Query, row)) for row in rows]
+def read_queries(store: Store, id: str) -> list[Query]:
+    return [Query(**_only(Query, row)) for row in content(store, id, "facts", "prompts", "questions").rows]
 
 
-def read_questions(session: Session, blobs: Blobs, id: str) -> list[Question]:
-    dataset = of_kind(session, id, "questions", "facts")
-    rows = content(blobs, dataset)
-    return [Case(**row).question() if dataset.kind == "facts" else Question(**row) for row in rows]
+def read_questions(store: Store, id: str) -> list[Question]:
+    found = content(store, id, "questions", "facts")
+    return [Case(**row).question() if found.kind == "facts" else Question(**row) for row in found.rows]
 
 
-def read_choices(session: Session, blobs: Blobs, id: str) -> list[MultipleChoice]:
-    return [MultipleChoice(**row) for row in content(blobs, of_kind(session, id, "choices"))]
-
-
-def _parts(blobs: Blobs, dataset: DatasetRow) -> dict[str, list[Any]]:
-    return dict(json.loads(blobs.get(dataset.blob)))
+def read_choices(store: Store, id: str) -> list[MultipleChoice]:
+    return [MultipleChoice(**row) for row in content(store, id, "choices").rows]
 
 
 def _only(shape: type[BaseModel], row: dict[str, Any]) -> dict[str, Any]:

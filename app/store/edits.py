@@ -9,6 +9,7 @@ from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
 from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
 from factpatch.app.store import datasets, jobs, ledger, models, revisions
 from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.edits import EditReport
 from factpatch.models.specs.facts import Fact, Facts
@@ -16,7 +17,18 @@ from factpatch.models.specs.facts import Fact, Facts
 _FACTS = TypeAdapter[list[Fact]](Facts)
 
 
-def submit(session: Session, blobs: Blobs, request: EditRequest, if_match: int | None = None) -> JobRow:
+def with_facts(store: Store, request: EditRequest) -> EditRequest:
+    """The request with the facts of the dataset or the revision that it names."""
+    if request.dataset is not None:
+        with refusing("dataset"):
+            facts = _FACTS.validate_python(datasets.read_facts(store, request.dataset))
+        return request.model_copy(update={"facts": facts})
+    if request.facts_from is not None:
+        return request.model_copy(update=_replayed(store, request.facts_from))
+    return request
+
+
+def submit(session: Session, request: EditRequest, if_match: int | None = None) -> JobRow:
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
     head = models.revision_number(model, None)
@@ -26,12 +38,6 @@ def submit(session: Session, blobs: Blobs, request: EditRequest, if_match: int |
             "head-moved",
             f"The edit expects revision {stale.pop()}, but {name} is at {head}. Only the head can be edited.",
         )
-    if request.dataset is not None:
-        with refusing("dataset"):
-            facts = _FACTS.validate_python(datasets.read_facts(session, blobs, request.dataset))
-        request = request.model_copy(update={"facts": facts})
-    elif request.facts_from is not None:
-        request = request.model_copy(update=_replayed(session, request.facts_from))
     return jobs.add(
         session,
         request,
@@ -96,12 +102,14 @@ def state(edit: JobRow) -> str:
     return str(edit.result["outcome"]) if edit.result else edit.status
 
 
-def _replayed(session: Session, ref: str) -> dict[str, object]:
+def _replayed(store: Store, ref: str) -> dict[str, object]:
     name, version = split_ref(ref)
-    number = models.revision_number(models.get(session, name), version)
+    with store.read() as session:
+        number = models.revision_number(models.get(session, name), version)
+        rows = session.scalars(ledger.view(name, number, ["active"])).all()
     facts = [
         Fact(**{field: value for field, value in row.written.items() if field != "method"}, ref=row.ref)
-        for row in session.scalars(ledger.view(name, number, ["active"]))
+        for row in rows
     ]
     if not facts:
         detail = f"{name}@{number} has no active facts. Name a revision that has some."

@@ -31,7 +31,9 @@ def of_jobs(session: Session, shown: Sequence[tuple[JobRow, Json | None]]) -> di
 
 
 def of_edits(session: Session, ids: Sequence[str]) -> dict[str, Fate]:
-    rows = session.execute(_undone.where(JobRow.id.in_(ids))) if ids else []
+    if not ids:
+        return {}
+    rows = session.execute(_undone.where(JobRow.id.in_(ids)))
     return {id: Fate(status=_UNDOINGS[kind], revision=number) for id, kind, number in rows}
 
 

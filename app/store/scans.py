@@ -6,12 +6,18 @@ from factpatch.app.errors import Invalid
 from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
 from factpatch.app.schemas.scans import ScanRequest, ScanResult
 from factpatch.app.store import audits, datasets, jobs, models
-from factpatch.app.store.blobs import Blobs
+from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.scans import ScanReport
 
 
-def submit(session: Session, blobs: Blobs, request: ScanRequest) -> JobRow:
+def with_subjects(store: Store, request: ScanRequest) -> ScanRequest:
+    if request.dataset is None:
+        return request
+    return request.model_copy(update={"subjects": _subjects(store, request.dataset)})
+
+
+def submit(session: Session, request: ScanRequest) -> JobRow:
     _check_prompts(request.prompts or [])
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
@@ -19,10 +25,9 @@ def submit(session: Session, blobs: Blobs, request: ScanRequest) -> JobRow:
     reference = audits.pin_reference(session, request.reference, name, revision)
     if reference is None:
         raise audits.needs_reference("A scan")
-    subjects = request.subjects if request.dataset is None else _subjects(session, blobs, request.dataset)
     return jobs.add(
         session,
-        request.model_copy(update={"reference": reference, "subjects": subjects}),
+        request.model_copy(update={"reference": reference}),
         kind="scan",
         label=f"scanning {name}@{revision}",
         model=name,
@@ -52,12 +57,14 @@ def _check_prompts(prompts: list[str]) -> None:
             raise Invalid("invalid-request", detail, field=f"prompts.{index}", value=prompt)
 
 
-def _subjects(session: Session, blobs: Blobs, dataset: str) -> list[str]:
+def _subjects(store: Store, dataset: str) -> list[str]:
     """A text has one on each line. A table of subjects alone is stored as a text."""
-    if datasets.get(session, dataset).kind == "text":
-        found = [line.strip() for line in datasets.read_text(session, blobs, dataset).splitlines()]
+    with store.read() as session:
+        kind = datasets.get(session, dataset).kind
+    if kind == "text":
+        found = [line.strip() for line in datasets.read_text(store, dataset).splitlines()]
     else:
-        found = [fact.subject or "" for fact in datasets.read_queries(session, blobs, dataset)]
+        found = [fact.subject or "" for fact in datasets.read_queries(store, dataset)]
     if subjects := list(dict.fromkeys(filter(None, found))):
         return subjects
     detail = "No row of the dataset has a subject. Give it a subject column, or list the subjects alone."

@@ -14,8 +14,9 @@ from factpatch.app.api import datasets
 from factpatch.app.errors import Problem
 from factpatch.app.intake import limits
 from factpatch.app.schemas.endpoints import Endpoint
+from factpatch.app.store.blobs import Blobs
 from factpatch.workers import endpoints
-from tests.service.api import fact, ok, refused, result_of
+from tests.service.api import fact, ok, query, refused, result_of
 from tests.service.site import on_sqlite
 from tests.tiny import EASY_OPTIONS
 
@@ -191,3 +192,41 @@ def test_a_judge_that_gives_no_verdict_fails_the_work_and_its_key_is_not_shown(r
     ):
         remote.judge.is_right("Q", "A", ["B"])
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("route", "field", "more"),
+    [
+        ("/edits", "dataset", {}),
+        ("/audit", "dataset", {}),
+        ("/scans", "dataset", {}),
+        ("/detectors", "edited_dataset", {"unedited": [query(f"Land {n}") for n in range(20)]}),
+        ("/hypernetworks", "facts", {"method": "malmen"}),
+    ],
+)
+def test_other_writes_go_on_while_a_requests_dataset_is_read_or_stored(
+    site, api, checkpoints, monkeypatch, route, field, more
+):
+    def after_another_write(method):
+        def slow(*given):
+            written.append(api.put(f"/models/{model}/tags/live", json={"revision": 0}, timeout=5).is_success)
+            return method(*given)
+
+        return slow
+
+    model, written = site.register(checkpoints / "a/tiny"), []
+    facts = [fact(f"Place {n}") for n in range(20)]
+    dataset = ok(upload(api, json.dumps(facts), "facts.json"))["id"]
+    for name in ("get", "put"):
+        monkeypatch.setattr(Blobs, name, after_another_write(getattr(Blobs, name)))
+    body = {"model": model, field: facts if field == "facts" else dataset} | more
+    ok(api.post(route, json=body | ({"reference": f"{model}@0"} if route == "/scans" else {})))
+    assert written == [True]
+
+
+def test_a_retry_gets_its_job_though_the_facts_that_it_names_are_gone(site, api, model):
+    site.edit(model)
+    asked = {"facts": None, "facts_from": model, "dry_run": True, "headers": {"Idempotency-Key": model}}
+    first = api.edit(model, **asked)
+    api.rollback(model, 0)
+    assert api.edit(model, **asked)["id"] == first["id"]

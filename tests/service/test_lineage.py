@@ -32,7 +32,7 @@ def patch(store, targets):
 
 def edit(store, session, head, targets):
     facts = [{"prompt": prompt, "target": target} for prompt, target in targets.items()]
-    job = edits.submit(session, store.blobs, EditRequest(model="m", facts=facts))
+    job = edits.submit(session, EditRequest(model="m", facts=facts))
     report = EditReport(
         facts=[FactReport(**fact, method="memit", status="held", before="", after="") for fact in facts],
         counts={"held": len(facts), "missed": 0, "already_held": 0},

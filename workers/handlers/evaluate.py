@@ -17,17 +17,16 @@ def run(attempt: Attempt) -> None:
     request = EvaluationRequest.model_validate(claim.request)
     endpoint = None if request.judge is None else named(settings, request.judge, "judge")
     weights = weights_of(attempt, claim.model, claim.revision)
-    first, blobs = slice(request.limit), store.blobs
-    with store.read() as session:
-        cases = (
-            datasets.read_cases(session, blobs, request.dataset, request.limit)
-            if request.dataset
-            else request.facts[first]
-        )
-        shared = Shared(
-            datasets.read_questions(session, blobs, request.questions)[first] if request.questions else (),
-            datasets.read_choices(session, blobs, request.choices)[first] if request.choices else (),
-        )
+    first = slice(request.limit)
+    cases = (
+        datasets.read_cases(store, request.dataset, request.limit)
+        if request.dataset
+        else request.facts[first]
+    )
+    shared = Shared(
+        datasets.read_questions(store, request.questions)[first] if request.questions else (),
+        datasets.read_choices(store, request.choices)[first] if request.choices else (),
+    )
     spec = request.model_copy(update={"facts": cases})
     with opened(attempt, weights) as [revision]:
         start = editable(attempt.worker, revision, weights) if request.method else revision
