@@ -102,10 +102,10 @@ def _drafts(
             return
         weak = []
         for fact, answer in zip(watched, answers, strict=True):
-            editor, barely = plan.repairer(fact), attempt == 0 and answer.weakest < _SLIPPING
-            if editor and (not answer.holds or (barely and editor.firms_up)):
+            repairer, barely = plan.repairer(fact), attempt == 0 and answer.weakest < _SLIPPING
+            if repairer and (not answer.holds or (barely and repairer.firms_up)):
                 if fact not in plan:
-                    plan.add_earlier(fact, editor)
+                    plan.add_earlier(fact, repairer)
                 weak.append(_with_word_end(fact, answer))
         if not weak:
             return
