@@ -119,7 +119,11 @@ export function importBundle(model) {
   dialog(
     `Import into ${model.name}`,
     { action: "Import", send },
-    field("Patch bundle", file, "It must come from the same base model. Its facts take the place of this model’s."),
+    field(
+      "Patch bundle",
+      file,
+      "It must come from the same base model. Its facts take the place of this model’s.",
+    ),
     undone.element,
     h("div.field", ticked("Import even if that undoes this model’s own edits", replace)),
   );
