@@ -209,6 +209,7 @@ def test_a_fault_in_json_lines_spoils_only_its_line():
         ("a.csv", b"prompt,target,target\nA,b,c", "could be the target"),
         ("a.csv", b"prompt,target\nA,", "Row 2: the target is empty"),
         ("a.txt", "Bern".encode("utf-16-le"), "utf-16-le"),
+        ("a.csv", b"prompt,target\nA,b\0", r"Line 2 holds '\x00'"),
         ("a.json", b'[\n{"prompt": "A", "target": "b"},\n]', "line 3"),
         ("a.json", document({"train": FACTS, "test": FACTS}), "Both 'train' and 'test'"),
         ("a.json", document({"prompt": ["A", "B"], "target": ["a"]}), "differ in length"),
