@@ -153,8 +153,8 @@ def test_a_files_bad_rows_are_shown_and_must_be_skipped(visitor, site, model):
     visitor.follow("Downloads and details")
     with visitor.page.expect_download() as download:
         visitor.follow("CSV")
-    [row] = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
-    assert (row["ref"], row["status"]) == ("A-1", "held")
+    rows = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
+    assert [(row["ref"], row["status"]) for row in rows] == [("A-1", "held"), ("A-2", "skipped")]
 
 
 def test_a_revision_is_tagged_rolled_back_exported_and_imported_by_keyboard(visitor, site, model):

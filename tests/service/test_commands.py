@@ -75,6 +75,7 @@ def test_editing_from_a_spreadsheet_is_one_command(run, name, tmp_path):
     assert [entry["ref"] for entry in run("facts", name, "oslo", "--json").json] == ["T-Spain"]
     assert run("upload", file, "--json", code=1).json["bad_rows"] == [
         {"row": 5, "message": "the target is empty"}
+        | {"ref": "T-Peru", "prompt": fact("Peru")["prompt"], "target": None}
     ]
     assert "2 facts" in run("datasets").out
 

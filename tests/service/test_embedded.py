@@ -123,14 +123,15 @@ def test_questions_are_answered_during_a_long_edit(service):
 
 
 def test_the_commands_edit_ask_log_and_roll_back(service):
-    prompt, note = fact()["prompt"], "[bold]odd[/x] \x1b[2J"
+    prompt, note = fact()["prompt"], "[bold]odd[/x] \x1b[2J \u202e"
     assert "Registered cli" in service.run("models", "add", "cli", service.checkpoints / "a/tiny").stdout
     edit = service.run("edit", "cli", prompt, "Oslo", "--subject", "France", "--note", note, *EASY_FLAGS)
     assert (edit.returncode, edit.stdout.splitlines()[-1]) == (0, "Applied as cli@1."), edit.stderr
     assert service.run("ask", "cli", prompt, "--max-tokens", "1").stdout == " Oslo\n"
     assert "cli@2 has the weights and facts of cli@0" in service.run("rollback", "cli", "0").stdout
     log = service.run("log", "cli").stdout
-    assert all(part in log for part in ("rolled back to 0", f"{prompt} → Oslo", r"[bold]odd[/x] \x1b[2J"))
+    shown = r"[bold]odd[/x] \x1b[2J \u202e"
+    assert all(part in log for part in ("rolled back to 0", f"{prompt} → Oslo", shown))
     assert ["cli", "ready", "2"] in [line.split()[:3] for line in service.run("models").stdout.splitlines()]
     assert "Finished editing cli: applied" in service.run("jobs").stdout
 

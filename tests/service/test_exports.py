@@ -14,7 +14,6 @@ from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.specs.exports import MANIFEST
 from tests.service.api import UNGATED, fact, ok, refused, result_of
-from tests.service.site import on_sqlite
 from tests.service.test_reverts import revert
 from tests.tiny import EASY_OPTIONS
 
@@ -103,7 +102,6 @@ def test_the_model_card_lists_the_edits_as_text(bundle):
     assert r"Note: \<b\>a \| b\</b\> \# c" in card
 
 
-@on_sqlite
 def test_control_characters_are_spelled_out_in_an_exports_texts(site, api, model):
     odd = "\x1b[2J \u202e \x9b"
     site.edit(model, fact(prompt=f"{odd} The capital of France is"), note=odd, checks=UNGATED)
