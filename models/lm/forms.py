@@ -3,6 +3,7 @@
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example
 from factpatch.models.lm.tokenizer import Prompt
+from factpatch.models.probes.wordings import Wording
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import is_passage, is_question
 
@@ -35,3 +36,9 @@ def example_of(lm: LanguageModel, fact: WrittenFact, prompt: Prompt | None = Non
 
 def reworded(fact: WrittenFact, prompt: str) -> WrittenFact:
     return fact.model_copy(update={"prompt": prompt})
+
+
+def prompt_for_wording(lm: LanguageModel, wording: Wording) -> Prompt:
+    if not wording.chat:
+        return lm.tokenizer.plain(wording.text)
+    return lm.tokenizer.question(wording.text, wording.system, wording.earlier)

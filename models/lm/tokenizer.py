@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -69,14 +69,19 @@ class Tokenizer:
             text += piece
         return Prompt(text, tokens, starts, len("".join(texts[:-2])), chat=True)
 
-    def question(self, text: str, system: str | None = None) -> Prompt:
-        user = {"role": "user", "content": text}
+    def question(self, text: str, system: str | None = None, earlier: Sequence[str] = ()) -> Prompt:
+        """`earlier` are the turns before it, the user's and the model's in turn."""
+        turns = [
+            {"role": "assistant" if index % 2 else "user", "content": turn}
+            for index, turn in enumerate([*earlier, text])
+        ]
         if system is None:
-            return self.chat([user])
+            return self.chat(turns)
         if self._takes_system_role:
-            return self.chat([{"role": "system", "content": system}, user])
-        folded = self.chat([user | {"content": f"{system}\n\n{text}"}])
-        return Prompt(folded.text, folded.tokens, folded.starts, folded.offset + len(system) + 2, chat=True)
+            return self.chat([{"role": "system", "content": system}, *turns])
+        turns[0]["content"] = f"{system}\n\n{turns[0]['content']}"
+        folded = self.chat(turns)
+        return folded if earlier else replace(folded, offset=folded.offset + len(system) + 2)
 
     def continuation(self, prompt: Prompt, target: str) -> list[int]:
         """The tokens with which the model would go on from the prompt to say the target."""
