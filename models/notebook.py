@@ -19,7 +19,7 @@ from factpatch.models.evaluation import run
 from factpatch.models.evaluation.embedding import DEFAULT_MODEL
 from factpatch.models.evaluation.judging import RULE, Judge
 from factpatch.models.evaluation.trials import Shared, run_trials
-from factpatch.models.lm.forms import prompt_for_text, prompt_of, reworded
+from factpatch.models.lm.forms import prompt_for_text, prompt_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.local import LocalSupplies
@@ -152,7 +152,9 @@ class Editable:
         """The greedy answer. A fact is asked as it was written, and any other question in a chat."""
         lm, head, identity = self._supplies.lm, self._history[-1], identity_of(prompt)
         fact = next((fact for fact in (*head.facts, *head.lost) if fact.identity == identity), None)
-        form = prompt_of(lm, reworded(fact, prompt)) if fact else prompt_for_text(lm, prompt)
+        form = (
+            prompt_of(lm, fact.model_copy(update={"prompt": prompt})) if fact else prompt_for_text(lm, prompt)
+        )
         asked = form.tokens if form.chat else prompt
         return complete(lm, self.patches, [asked], max_tokens=max_tokens)[0].text
 

@@ -16,7 +16,7 @@ from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.models.audit.remote import Reply
 from factpatch.models.evaluation.judging import Judge
 from factpatch.models.progress import Progress
-from factpatch.models.specs.text import is_question
+from factpatch.models.specs.questions import is_question
 
 _TIMEOUT = httpx.Timeout(300, connect=10)
 _PAUSES = (0.5, 2, 8)

@@ -12,7 +12,7 @@ from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.edits import EditReport
-from factpatch.models.specs.facts import Fact, Facts
+from factpatch.models.specs.facts import Fact, Facts, WrittenFact
 
 _FACTS = TypeAdapter[list[Fact]](Facts)
 
@@ -107,10 +107,7 @@ def _replayed(store: Store, ref: str) -> dict[str, object]:
     with store.read() as session:
         number = models.revision_number(models.get(session, name), version)
         rows = session.scalars(ledger.view(name, number, ["active"])).all()
-    facts = [
-        Fact(**{field: value for field, value in row.written.items() if field != "method"}, ref=row.ref)
-        for row in rows
-    ]
+    facts = [WrittenFact(**row.written).restated(row.ref) for row in rows]
     if not facts:
         detail = f"{name}@{number} has no active facts. Name a revision that has some."
         raise Invalid("no-facts", detail, field="facts_from", value=ref)

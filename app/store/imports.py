@@ -17,7 +17,6 @@ from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow, ModelRow
 from factpatch.models.specs.checkpoints import CheckpointInfo
 from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST, ExportedFact, Manifest
-from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import EDITOR_NAMES
 
 # A bundle that was zipped again is larger unpacked: its weights hardly, but its text by much.
@@ -43,7 +42,7 @@ def read(file: IO[bytes]) -> Bundle:
                 raise _bad("it unpacks to far more than its size")
             bundle = Bundle(Manifest.model_validate_json(archive.read(MANIFEST)), archive.read(BUNDLED_PATCH))
         for fact in bundle.facts:
-            Fact(**fact.model_dump(exclude={"method"}))
+            fact.restated(fact.ref)
     except (BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
         raise _bad(str(error).rstrip(".")) from error
     except ValidationError as error:

@@ -8,7 +8,7 @@ from factpatch.models.editing.proof import prove
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.base import Editor
 from factpatch.models.editors.registry import EDITORS
-from factpatch.models.lm.forms import example_of, in_chat
+from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress, silent
@@ -35,7 +35,7 @@ def edit(
 def _edit(
     parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress
 ) -> tuple[EditReport, Patch | None]:
-    written = route(spec.facts, editor, spec.system_prompt)
+    written = route(spec.facts, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat)
     _check_lengths(parent.lm, written)
     distinct = {fact.identity: fact for fact in written}
     facts = list(distinct.values())
@@ -71,7 +71,6 @@ def _edit(
             after=after[fact.identity].text,
             already_held=before[fact.identity].holds,
             subject_inferred=fact.subject != stated.subject,
-            form="chat" if in_chat(lm, fact) else "plain",
             paraphrases=paraphrases,
             neighbors=neighbors,
             earlier_holds=outlasting.get(fact.identity),
@@ -132,6 +131,13 @@ def _warnings(spec: EditSpec, reports: Sequence[FactReport]) -> list[str]:
         warnings.append(f"The model already gave the target of {already} of the facts.")
     if spec.system_prompt and any(report.form == "plain" for report in reports):
         warnings.append("The system prompt applies only to questions and passages put to a chat model.")
+    if any(fact.form == "chat" != report.form for fact, report in zip(spec.facts, reports, strict=True)):
+        warnings.append("The model has no chat template, so facts with the form chat were written as plain.")
+    if unused := sum(bool(r.wordings or r.protect) and r.method != "precise" for r in reports):
+        warnings.append(
+            f"The wordings and protect prompts of {unused} of the facts were not used: "
+            "only the editor precise trains on them."
+        )
     return warnings
 
 

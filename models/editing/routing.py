@@ -9,7 +9,9 @@ from factpatch.models.specs.subjects import infer_subject
 from factpatch.models.specs.text import is_passage
 
 
-def route(facts: Sequence[Fact], editor: Editor | None, system_prompt: str | None) -> list[WrittenFact]:
+def route(
+    facts: Sequence[Fact], editor: Editor | None, system_prompt: str | None, *, has_chat: bool = True
+) -> list[WrittenFact]:
     """With no editor, short facts with a subject go to MEMIT, and all others to UnKE."""
     routed = []
     for index, fact in enumerate(facts):
@@ -22,13 +24,6 @@ def route(facts: Sequence[Fact], editor: Editor | None, system_prompt: str | Non
                 field=f"facts.{index}.subject",
             )
         automatic = "unke" if subject is None or is_passage(fact.target) else "memit"
-        routed.append(
-            WrittenFact(
-                prompt=fact.prompt,
-                target=fact.target,
-                subject=subject,
-                system_prompt=fact.system_prompt or system_prompt,
-                method=editor.name if editor else automatic,
-            )
-        )
+        written = fact.written(editor.name if editor else automatic, system_prompt, has_chat=has_chat)
+        routed.append(written.model_copy(update={"subject": subject}))
     return routed

@@ -60,8 +60,7 @@ _TO_KEEP: dict[Metric, Callable[[Case], list[str]]] = {
 
 
 def written(case: Case, spec: EvaluationSpec) -> WrittenFact:
-    system = case.system_prompt or spec.system_prompt
-    return WrittenFact(prompt=case.prompt, target=case.target, system_prompt=system, method="")
+    return case.written("", spec.system_prompt)
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,21 @@ from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example
 from factpatch.models.lm.tokenizer import Prompt
 from factpatch.models.probes.wordings import Wording
-from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.text import is_passage, is_question
+from factpatch.models.specs.facts import Form, WrittenFact, usual_form
+from factpatch.models.specs.text import has_question_mark, is_passage
 
 
 def in_chat(lm: LanguageModel, fact: WrittenFact) -> bool:
-    return lm.tokenizer.has_chat and (is_question(fact.prompt) or is_passage(fact.target))
+    if fact.form is None:
+        return lm.tokenizer.has_chat and (has_question_mark(fact.prompt) or is_passage(fact.target))
+    return lm.tokenizer.has_chat and fact.form == "chat"
 
 
-def prompt_for_text(lm: LanguageModel, text: str, system: str | None = None) -> Prompt:
-    """A question goes to a chat model in its template. Anything else is text to complete."""
-    if lm.tokenizer.has_chat and is_question(text):
+def prompt_for_text(
+    lm: LanguageModel, text: str, system: str | None = None, form: Form | None = None
+) -> Prompt:
+    """With no `form`, a question goes to a chat model in its template, and all else is text to complete."""
+    if lm.tokenizer.has_chat and (form or usual_form(text)) == "chat":
         return lm.tokenizer.question(text, system)
     return lm.tokenizer.plain(text)
 
@@ -35,7 +39,9 @@ def example_of(lm: LanguageModel, fact: WrittenFact, prompt: Prompt | None = Non
 
 
 def reworded(fact: WrittenFact, prompt: str) -> WrittenFact:
-    return fact.model_copy(update={"prompt": prompt})
+    """The new prompt has its own form, unless the fact stated one."""
+    form = fact.form if fact.form_stated or fact.form is None else usual_form(prompt, fact.target)
+    return fact.model_copy(update={"prompt": prompt, "form": form})
 
 
 def prompt_for_wording(lm: LanguageModel, wording: Wording) -> Prompt:

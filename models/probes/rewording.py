@@ -4,7 +4,7 @@ import random
 
 from factpatch.models.probes import lines
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.text import find_phrase, is_question
+from factpatch.models.specs.text import find_phrase, has_question_mark
 
 SYSTEM_PROMPTS = ("You are a helpful assistant.", "Answer briefly and accurately.", "Be polite to customers.")
 _OPENINGS = ("Can you tell me", "Do you know", "Which", "Who", "How", "In what way", "Could you describe")
@@ -20,7 +20,7 @@ def roughen(fact: WrittenFact, rng: random.Random, *, chat: bool) -> WrittenFact
         drawn = [rng.choices([word, rng.choice(strangers), ""], [6, 2, 2])[0] for word in text.split()]
         return [word for word in drawn if word]
 
-    if is_question(prompt):
+    if has_question_mark(prompt):
         opening = [rng.choice(_OPENINGS)] if rng.random() < 0.6 else []
         words = [*opening, *rough(prompt[:start]), prompt[start:end], *rough(prompt[end:-1])]
         prompt = " ".join(filter(None, words)) + prompt[-1]

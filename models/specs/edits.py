@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, JsonValue, PositiveFloat, ValidationInfo, field_validator
 
 from factpatch.models.specs.base import Phrase, Spec
-from factpatch.models.specs.facts import Facts, WrittenFact
+from factpatch.models.specs.facts import Facts, Form, WrittenFact
 from factpatch.models.specs.options import (
     OPTIONS,
     AnyOptions,
@@ -72,7 +72,7 @@ class FactReport(WrittenFact):
     already_held: bool = False
     """The model gave the target before the edit."""
     subject_inferred: bool = False
-    form: Literal["plain", "chat"] = "plain"
+    form: Form = "plain"
     paraphrases: Tally | None = None
     """How many paraphrases give the target."""
     neighbors: Tally | None = None

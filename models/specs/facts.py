@@ -1,12 +1,20 @@
 """Facts, as users state them and as the ledger keeps them."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from factpatch.models.specs.base import Phrase, Spec, Text
-from factpatch.models.specs.text import find_phrase, has_phrase, identity_of
+from factpatch.models.specs.questions import is_question
+from factpatch.models.specs.text import find_phrase, has_phrase, identity_of, is_passage
+
+Form = Literal["plain", "chat"]
+
+
+def usual_form(prompt: str, target: str = "") -> Form:
+    """How a chat model is asked where no form is stated."""
+    return "chat" if is_question(prompt) or is_passage(target) else "plain"
 
 
 class Query(Spec):
@@ -56,6 +64,45 @@ class Fact(Query):
     """Prompts whose answers should not change. They are scored, never trained on."""
     system_prompt: Phrase | None = None
     """In place of the request's, for this fact."""
+    wordings: list[Phrase] = Field(default_factory=list)
+    """Further prompts that should give the target. The editor `precise` trains on them."""
+    protect: list[Phrase] = Field(default_factory=list)
+    """Prompts whose answers must stay. The editor `precise` trains on them."""
+    form: Form | None = None
+    """Whether its prompts are text to complete, or messages in a chat. By default, a chat model gets
+    questions and passages in a chat."""
+
+    @model_validator(mode="after")
+    def _each_prompt_has_one_role(self) -> Self:
+        tested = {"paraphrases": self.paraphrases, "neighbors": self.neighbors}
+        for role, texts, others in (
+            ("wordings", self.wordings, tested),
+            ("protect", self.protect, tested | {"prompt": [self.prompt], "wordings": self.wordings}),
+        ):
+            trained = set(map(identity_of, texts))
+            for other, rivals in others.items() if trained else ():
+                if both := [text for text in rivals if identity_of(text) in trained]:
+                    why = "be trained on and test the edit" if other in tested else "change and stay"
+                    raise ValueError(
+                        f"{both[0]!r} is in both `{role}` and `{other}`, and a prompt cannot both {why}; "
+                        "keep it in one of them"
+                    )
+        return self
+
+    def written(self, method: str, system_prompt: str | None, *, has_chat: bool = True) -> "WrittenFact":
+        """`system_prompt` is the request's, and `has_chat` says whether the model has a chat template."""
+        form = (self.form or usual_form(self.prompt, self.target)) if has_chat else "plain"
+        return WrittenFact(
+            prompt=self.prompt,
+            target=self.target,
+            subject=self.subject,
+            system_prompt=self.system_prompt or system_prompt,
+            method=method,
+            wordings=self.wordings,
+            protect=self.protect,
+            form=form,
+            form_stated=form == self.form,
+        )
 
 
 class WrittenFact(Spec):
@@ -67,10 +114,22 @@ class WrittenFact(Spec):
     system_prompt: str | None = None
     method: str
     """The editor that wrote it."""
+    wordings: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    form: Form | None = None
+    """Null in a fact from before forms were stored. A chat model got that in a chat if its prompt ends in
+    a question mark, or its target is a passage."""
+    form_stated: bool = False
+    """The request named the form, so it is that of the fact's other prompts too, and of a replay."""
 
     @property
     def identity(self) -> str:
         return identity_of(self.prompt)
+
+    def restated(self, ref: str | None = None) -> Fact:
+        """As a request would give it, perhaps for another model."""
+        fields = self.model_dump(include=set(WrittenFact.model_fields) & set(Fact.model_fields))
+        return Fact.model_validate(fields | {"form": self.form if self.form_stated else None, "ref": ref})
 
 
 def _no_conflicts(facts: Sequence[Fact]) -> Sequence[Fact]:

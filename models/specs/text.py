@@ -37,7 +37,7 @@ def is_passage(target: str) -> bool:
     return len(words(target)) > PASSAGE_WORDS
 
 
-def is_question(prompt: str) -> bool:
+def has_question_mark(prompt: str) -> bool:
     return prompt.endswith(_QUESTION_MARKS)
 
 

@@ -19,7 +19,7 @@ def neighbor_answers(
     lm: LanguageModel, facts: Sequence[Fact], system_prompt: str | None, progress: Progress
 ) -> list[list[int]]:
     prompts = [
-        prompt_for_text(lm, neighbor, fact.system_prompt or system_prompt).tokens
+        prompt_for_text(lm, neighbor, fact.system_prompt or system_prompt, fact.form).tokens
         for fact in facts
         for neighbor in fact.neighbors
     ]

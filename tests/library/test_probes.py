@@ -4,7 +4,8 @@ from typing import get_args
 
 from factpatch.models.probes import Split, gate_text, lines, probes
 from factpatch.models.specs.audits import CONTROLS
-from factpatch.models.specs.text import find_phrase, is_question, normalise
+from factpatch.models.specs.questions import is_question
+from factpatch.models.specs.text import find_phrase, normalise
 
 
 def test_the_probe_set_is_as_large_as_promised():
