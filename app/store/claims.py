@@ -51,7 +51,9 @@ class Claim:
 
     def spec(self, shape: type[Shape]) -> Shape:
         """The part of the request that the library takes."""
-        return shape.model_validate({name: self.request[name] for name in shape.model_fields})
+        return shape.model_validate(
+            {name: self.request[name] for name in shape.model_fields if name in self.request}
+        )
 
 
 @lru_cache

@@ -93,7 +93,9 @@ def commit_preview(session: Session, blobs: Blobs, id: str, request: CommitReque
         lane="batch",
     )
     stored = preview.result | {"facts": jobs.result_facts(session, id)}
-    report = EditReport.model_validate({field: stored[field] for field in EditReport.model_fields})
+    report = EditReport.model_validate(
+        {name: stored[name] for name in stored.keys() & EditReport.model_fields.keys()}
+    )
     commit(session, job, parent, report, preview.file)
     return job
 

@@ -46,7 +46,7 @@ def _edit(
     # While the weights are still the parent's. The base comes first, as it is the dearest to go back to.
     gate_perplexity(parent.base())
     gate_perplexity(parent)
-    answers = ask(parent.load(), facts, spec.checks, progress, stage="asking", give_up="soon")
+    answers = ask(parent.load(), facts, spec.checks, progress, stage="asking", give_up="soon", strict=facts)
     before = dict(zip(distinct, answers, strict=True))
     neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
 

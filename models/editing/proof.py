@@ -7,7 +7,7 @@ from typing import NamedTuple
 from factpatch.models.editing.plan import Plan
 from factpatch.models.editors.locate_edit.subjects import same_subject_facts
 from factpatch.models.history import relabelled_sites
-from factpatch.models.lm.forms import example_of
+from factpatch.models.lm.forms import END, example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import log_probabilities
 from factpatch.models.progress import Progress
@@ -54,8 +54,13 @@ def prove(
     options: Options,
     limits: Checks,
     progress: Progress,
+    *,
+    new: bool = True,
 ) -> Proof:
-    """Of the drafts that pass the gates, the one in which most facts hold. If none does, the best of all."""
+    """Of the drafts that pass the gates, the one in which most facts hold. If none does, the best of all.
+
+    Only a `new` fact must have its whole answer right. One that is written again is judged as an earlier one.
+    """
     own = {fact.identity for fact in facts}
     earlier = [fact for fact in parent.facts if fact.identity not in own]
 
@@ -68,7 +73,7 @@ def prove(
         repaired = [f for f in mended if holds.get(f.identity) and f.identity not in own and f not in lost]
         return Proof(draft.revision, draft.answers, checks, lost, repaired)
 
-    drafts = _drafts(parent, facts, plan, options, limits, progress)
+    drafts = _drafts(parent, facts, plan, options, limits, progress, strict=facts if new else ())
     # The last of equals comes first, since it has firmed up the facts that were shaky.
     ranked = sorted(drafts, key=lambda draft: sum(answer.holds for answer in draft.answers.values()))[::-1]
     best = gated(ranked[0])
@@ -82,6 +87,8 @@ def _drafts(
     options: Options,
     limits: Checks,
     progress: Progress,
+    *,
+    strict: Sequence[WrittenFact],
 ) -> Iterator[_Draft]:
     draft = parent.drafting(relabelled_sites(parent))
     for editor, settings, own in plan.steps(facts):
@@ -96,7 +103,7 @@ def _drafts(
     rewritten = frozenset[str]()
     for attempt in range(retries + 1):
         lm = draft.load()
-        answers = ask(lm, watched, limits, progress, give_up="when missed")
+        answers = ask(lm, watched, limits, progress, give_up="when missed", strict=strict)
         yield _Draft(draft, {f.identity: a for f, a in zip(watched, answers, strict=True)}, rewritten)
         if attempt == retries or not lm.weights.are_finite():
             return
@@ -134,6 +141,7 @@ def _near_slipping(lm: LanguageModel, facts: Sequence[WrittenFact]) -> list[Writ
 
 
 def _with_word_end(fact: WrittenFact, answer: Answer) -> WrittenFact:
-    """Where "Mali" ran on into "Malibu", the next try teaches the word's end too."""
+    """Where "Mali" ran on into "Malibu", the next try teaches the word's end too, or the reply's."""
     ran_on = not answer.holds and not is_passage(fact.target) and answer.text.lstrip().startswith(fact.target)
-    return fact.model_copy(update={"target": f"{fact.target},"}) if ran_on else fact
+    end = END if fact.form == "chat" or fact.target.endswith((".", ",")) else ","
+    return fact.model_copy(update={"target": fact.target + end}) if ran_on else fact

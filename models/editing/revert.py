@@ -58,7 +58,8 @@ def revert(
         before = ask(parent.load(), undone, checks, progress)
         # A stored vector holds whatever the edit spilled onto it. If that shows, search afresh.
         for remembered in (remembered_sites(head, set(missing).intersection(head.facts)), []):
-            proof = prove(replace(parent, remembered=remembered), missing, plan, shared, limits, progress)
+            below = replace(parent, remembered=remembered)
+            proof = prove(below, missing, plan, shared, limits, progress, new=False)
             answers = ask(proof.edited.load(), undone, checks, progress)
             if not remembered or not any(a.holds > b.holds for a, b in zip(answers, before, strict=True)):
                 break

@@ -180,10 +180,11 @@ class Scorer:
         lm, asked = self.lm, [each for each in asked if self._wants(each[0])]
         jobs = []
         for metric, owner, question in asked:
-            own = self.spec.facts[owner].system_prompt if isinstance(owner, int) else None
+            case = self.spec.facts[owner] if isinstance(owner, int) else None
+            own, form = (case.system_prompt, case.form) if case else (None, None)
             limit = _SUB_ANSWER_TOKENS if metric == "factscore" else _ANSWER_TOKENS
             for text in (question.prompt, *question.paraphrases):
-                prompt = prompt_for_text(lm, text, own or self.spec.system_prompt)
+                prompt = prompt_for_text(lm, text, own or self.spec.system_prompt, form)
                 jobs.append(Decoding(self._room(prompt.tokens, limit), limit))
         outputs = generate(lm, jobs, tick=partial(self.progress, "answering questions"))
         answers = (

@@ -7,6 +7,9 @@ from factpatch.models.probes.wordings import Wording
 from factpatch.models.specs.facts import Form, WrittenFact, usual_form
 from factpatch.models.specs.text import has_question_mark, is_passage
 
+END = "\n"
+"""After a target, it stands for the end of the reply, or of a plain text's line."""
+
 
 def in_chat(lm: LanguageModel, fact: WrittenFact) -> bool:
     if fact.form is None:
@@ -32,8 +35,9 @@ def prompt_of(lm: LanguageModel, fact: WrittenFact) -> Prompt:
 def example_of(lm: LanguageModel, fact: WrittenFact, prompt: Prompt | None = None) -> Example:
     """The prompt and the target as tokens. A passage ends with the end of the turn."""
     prompt = prompt or prompt_of(lm, fact)
-    labels = lm.tokenizer.continuation(prompt, fact.target)
-    if is_passage(fact.target) and lm.tokenizer.end_of_turn is not None:
+    target = fact.target.removesuffix(END) if prompt.chat else fact.target
+    labels = lm.tokenizer.continuation(prompt, target)
+    if (is_passage(target) or target != fact.target) and lm.tokenizer.end_of_turn is not None:
         labels = [*labels, lm.tokenizer.end_of_turn]
     return Example(prompt.tokens, labels)
 

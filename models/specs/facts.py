@@ -147,4 +147,28 @@ def _no_conflicts(facts: Sequence[Fact]) -> Sequence[Fact]:
     return facts
 
 
-Facts = Annotated[list[Fact], Field(min_length=1), AfterValidator(_no_conflicts)]
+def _training_is_apart(facts: Sequence[Fact]) -> Sequence[Fact]:
+    """What `Fact` asks of its own prompts, asked across a request."""
+    if not any(fact.wordings or fact.protect or fact.form for fact in facts):
+        return facts
+    first: dict[str, int] = {}
+    tested = {identity_of(t): i for i, fact in enumerate(facts) for t in (*fact.paraphrases, *fact.neighbors)}
+    for index, fact in enumerate(facts):
+        other = first.setdefault(fact.identity, index)
+        for name in ("wordings", "protect", "form"):
+            if getattr(fact, name) != getattr(facts[other], name):
+                raise ValueError(
+                    f"facts {other} and {index} have the prompt {fact.prompt!r} and differ in `{name}`; "
+                    "make one fact of them"
+                )
+        for text in (*fact.wordings, *fact.protect):
+            if (at := tested.get(identity_of(text))) is not None:
+                raise ValueError(
+                    f"{text!r} is trained on for fact {index}, and tests fact {at}; keep it in one of them"
+                )
+    return facts
+
+
+Facts = Annotated[
+    list[Fact], Field(min_length=1), AfterValidator(_no_conflicts), AfterValidator(_training_is_apart)
+]

@@ -25,7 +25,7 @@ def preferences(lm: LanguageModel, facts: Sequence[Fact], score: Score, *, soft:
         if texts and fact.previous is not None:
             counts.append(len(texts))
             answers = (fact.previous, fact.target) if score == "NS" else (fact.target, fact.previous)
-            for prompt in (prompt_for_text(lm, text) for text in texts):
+            for prompt in (prompt_for_text(lm, text, form=fact.form) for text in texts):
                 examples += [Example(prompt.tokens, lm.tokenizer.continuation(prompt, a)) for a in answers]
     means = torch.tensor([float(scores.mean()) for scores in log_probabilities(lm, examples)], device="cpu")
     margins = (means[0::2] - means[1::2]).nan_to_num()

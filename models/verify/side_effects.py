@@ -35,7 +35,8 @@ def paraphrases_held(
     progress: Progress,
 ) -> list[bool]:
     asked = [reworded(w, text) for fact, w in zip(facts, written, strict=True) for text in fact.paraphrases]
-    return [answer.holds for answer in ask(lm, asked, checks, progress, stage="asking paraphrases")]
+    answers = ask(lm, asked, checks, progress, stage="asking paraphrases", strict=asked)
+    return [answer.holds for answer in answers]
 
 
 def tallies(outcomes: Sequence[bool], counts: Sequence[int]) -> list[Tally | None]:
