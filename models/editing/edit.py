@@ -17,7 +17,8 @@ from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactR
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import Options
 from factpatch.models.verify.answers import ask
-from factpatch.models.verify.gates import gate_perplexity, reason
+from factpatch.models.verify.gates import gate_perplexity, reach_gates, reason
+from factpatch.models.verify.reach import Survey, reach_warnings
 from factpatch.models.verify.side_effects import neighbor_answers, paraphrases_held, tallies
 from factpatch.models.versions import versions
 
@@ -45,13 +46,18 @@ def _edit(
 
     # While the weights are still the parent's. The base comes first, as it is the dearest to go back to.
     gate_perplexity(parent.base())
+    survey = Survey(parent, facts, spec.checks, progress)
     gate_perplexity(parent)
     answers = ask(parent.load(), facts, spec.checks, progress, stage="asking", give_up="soon", strict=facts)
     before = dict(zip(distinct, answers, strict=True))
     neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
 
     proof = prove(parent, facts, plan, spec.options, spec.checks, progress)
-    after = proof.answers
+    after, checks = proof.answers, proof.checks
+    reach, reach_of = None, {}
+    if all(check.passed for check in checks if check.name == "finite"):
+        reach, reach_of = survey.measure(proof.edited)
+        checks = [*checks, *reach_gates(reach, spec.checks)]
 
     lm = proof.edited.load()
     missed = {identity for identity in distinct if not after[identity].holds}
@@ -73,6 +79,7 @@ def _edit(
             subject_inferred=fact.subject != stated.subject,
             paraphrases=paraphrases,
             neighbors=neighbors,
+            reach=reach_of.get(fact.identity),
             earlier_holds=outlasting.get(fact.identity),
         )
         for stated, fact, paraphrases, neighbors in zip(
@@ -84,16 +91,17 @@ def _edit(
         )
     ]
     report = EditReport(
-        passed=proof.passed,
-        reason=reason(proof.checks),
+        passed=all(check.passed for check in checks),
+        reason=reason(checks),
         counts=_count(reports),
         facts=reports,
-        checks=proof.checks,
+        checks=checks,
         lost=proof.lost,
         repaired=proof.repaired,
         generalisation=fmean(carried) if carried else None,
         locality=fmean(spared) if spared else None,
-        warnings=[*_warnings(spec, reports), *_departures(parent, writers)],
+        reach=reach,
+        warnings=[*reach_warnings(reach), *_warnings(spec, reports), *_departures(parent, writers)],
         options={editor.name: settings.model_dump(mode="json") for editor, _, settings in writers},
         seed=spec.options.seed,
         versions=versions(),
@@ -123,10 +131,6 @@ def _count(reports: Sequence[FactReport]) -> EditCounts:
 
 def _warnings(spec: EditSpec, reports: Sequence[FactReport]) -> list[str]:
     warnings = []
-    if not any(fact.paraphrases for fact in spec.facts):
-        warnings.append("Generalisation is untested: no fact has paraphrases.")
-    if not any(fact.neighbors for fact in spec.facts):
-        warnings.append("The effect on similar facts is untested: no fact has neighbors.")
     if already := sum(report.already_held for report in reports):
         warnings.append(f"The model already gave the target of {already} of the facts.")
     if spec.system_prompt and any(report.form == "plain" for report in reports):

@@ -27,6 +27,10 @@ class Checks(Spec):
     """The same against revision 0."""
     retained: Share | None = 0.9
     """The least share of a sample of 64 earlier active facts that must still hold."""
+    reworded: Share | None = None
+    """The least share of the reach report's rewordings that must give the target. Only edits have it."""
+    unchanged: Share | None = None
+    """The least share of the reach report's other answers that must stay. Only edits have it."""
     rouge_l: Share = 0.9
     """The ROUGE-L F1 at which a passage holds, if it also has every name and number."""
 
@@ -52,7 +56,7 @@ class EditSpec(Spec):
 
 
 class Check(Spec):
-    name: Literal["finite", "held", "perplexity", "base_perplexity", "retained"]
+    name: Literal["finite", "held", "perplexity", "base_perplexity", "retained", "reworded", "unchanged"]
     value: float
     limit: float | None
     """Null where the gate is off."""
@@ -62,6 +66,50 @@ class Check(Spec):
 class Tally(Spec):
     passed: int
     total: int
+
+    @property
+    def share(self) -> float:
+        """1 where nothing was counted."""
+        return self.passed / self.total if self.total else 1.0
+
+
+ReachKind = Literal["rewording", "same_subject", "look_alike", "other_subject", "after_fact", "ordinary"]
+
+
+class ReachAnswer(Spec):
+    """A prompt that the edit was not trained on, with the start of its answer before and after."""
+
+    kind: ReachKind
+    """`after_fact` asks about another subject, in a text or a chat that has just stated the new fact."""
+    prompt: str
+    earlier: tuple[str, ...] = ()
+    """The turns of the chat before it, the user's and the model's in turn."""
+    before: str
+    after: str
+    passed: bool
+    """A rewording gives the target, or another prompt keeps its answer."""
+    gives_target: bool
+    """For other prompts than rewordings: it gives a target of this edit, and did not before."""
+
+
+class FactReach(Spec):
+    reworded: Tally
+    """How many rewordings give the target."""
+    unchanged: Tally
+    """How many other prompts keep their answer."""
+    answers: list[ReachAnswer]
+    """The answers that changed and should not have, and those to the rewordings. The worst come first."""
+
+
+class Reach(FactReach):
+    """How far the whole edit reaches. `answers` holds 50 changes and 50 rewordings at most."""
+
+    kinds: dict[ReachKind, Tally]
+    subjects: list[str]
+    """The edited subjects about which another answer changed."""
+    long_text_perplexity: float
+    """Perplexity on a long text, as a multiple of the parent's."""
+    long_text_tokens: int
 
 
 class FactReport(WrittenFact):
@@ -77,6 +125,7 @@ class FactReport(WrittenFact):
     """How many paraphrases give the target."""
     neighbors: Tally | None = None
     """How many neighbours keep their answer."""
+    reach: FactReach | None = None
     earlier_holds: bool | None = None
     """For an overwrite that missed: whether the model still gives the fact that it was to replace."""
 
@@ -107,6 +156,8 @@ class EditReport(Spec):
     """The share of paraphrases that give their target. Null if the request had none."""
     locality: float | None
     """The share of neighbours that keep their answer. Null if the request had none."""
+    reach: Reach | None = None
+    """Null if the weights would not be finite, and in reports of versions that did not measure it."""
     warnings: list[str]
     options: dict[str, dict[str, JsonValue]]
     """The resolved options of each editor that ran."""

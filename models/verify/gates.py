@@ -2,13 +2,14 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import perplexity, windows
 from factpatch.models.probes import gate_text
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
-from factpatch.models.specs.edits import Check, Checks
+from factpatch.models.specs.edits import Check, Checks, Reach
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.verify.answers import ask
 
@@ -19,18 +20,27 @@ _FAILURES = {
     "perplexity": "Perplexity would be {value:.4g} times the parent's, and may be {limit:.4g} times.",
     "base_perplexity": "Perplexity would be {value:.4g} times the base's, and may be {limit:.4g} times.",
     "retained": "Only {value:.0%} of the sampled earlier facts would still hold, and {limit:.0%} must.",
+    "reworded": "Only {value:.0%} of the rewordings would give the target, and {limit:.0%} must.",
+    "unchanged": "Only {value:.0%} of the other answers would stay, and {limit:.0%} must.",
 }
 
 
-def gate_perplexity(revision: Revision) -> float:
-    """Perplexity on the gate text. A draft's is remembered for when it has become the next parent."""
+def remembered(revision: Revision, measure: Callable[[LanguageModel], float]) -> float:
+    """Measured once for any weights, so that a draft's value serves when it has become the next parent."""
     patches = [*revision.patches, revision.draft]
-    key = ("perplexity", hash(tuple(patch.digest for patch in patches if patch.names)))
+    key = (measure, hash(tuple(patch.digest for patch in patches if patch.names)))
     memo = revision.lm.memo
     if key not in memo:
-        lm = revision.load()
-        memo[key] = perplexity(lm, windows(lm, gate_text(), 512))
+        memo[key] = measure(revision.load())
     return float(memo[key])
+
+
+def gate_perplexity(revision: Revision) -> float:
+    return remembered(revision, _on_gate_text)
+
+
+def _on_gate_text(lm: LanguageModel) -> float:
+    return perplexity(lm, windows(lm, gate_text(), 512))
 
 
 def run_gates(
@@ -64,6 +74,12 @@ def run_gates(
     if sample:
         checks.append(_at_least("retained", 1 - len(lost) / len(sample), limits.retained))
     return checks, lost
+
+
+def reach_gates(reach: Reach, limits: Checks) -> list[Check]:
+    """Only those that were asked for."""
+    gates = ("reworded", reach.reworded, limits.reworded), ("unchanged", reach.unchanged, limits.unchanged)
+    return [_at_least(name, tally.share, limit) for name, tally, limit in gates if limit is not None]
 
 
 def _at_least(name: str, value: float, limit: float | None) -> Check:

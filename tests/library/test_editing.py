@@ -55,10 +55,9 @@ def test_paraphrases_and_neighbours_are_scored_but_never_trained_on(base):
     bare, bare_patch = edit(base, easy(FRANCE))
     scored, scored_patch = edit(base, easy(FRANCE | extras))
     assert scored_patch.digest == bare_patch.digest
-    assert (scored.generalisation, scored.locality, scored.warnings) == (0.5, 1.0, [])
+    assert (scored.generalisation, scored.locality) == (0.5, 1.0)
     assert (scored.facts[0].paraphrases.passed, scored.facts[0].paraphrases.total) == (1, 2)
     assert bare.generalisation is None
-    assert "Generalisation is untested" in bare.warnings[0]
 
 
 def test_a_target_that_the_model_gives_already_is_reported_as_such(base):

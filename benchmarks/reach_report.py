@@ -1,0 +1,93 @@
+"""Whether the reach report sees what a set's own prompts show of a MEMIT edit, and what it costs."""
+
+import time
+from collections.abc import Sequence
+
+from benchmarks import reach_sets
+from benchmarks.common import open_model, parser, percent, report
+from benchmarks.reach_sets import Asked
+from benchmarks.tables import Row
+from factpatch.models.editing.edit import edit
+from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.revision import Revision
+from factpatch.models.specs.edits import NO_GATES, EditReport, EditSpec
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.text import has_phrase
+from factpatch.models.verify.reach import Survey
+
+_ANSWER_TOKENS = 6
+
+
+def answers(revision: Revision, asked: Sequence[Asked]) -> list[str]:
+    lm = revision.load()
+    jobs = [Decoding(lm.tokenizer.plain(each.turns[-1]).tokens, _ANSWER_TOKENS) for each in asked]
+    return [
+        lm.tokenizer.text_after(job.prompt, row) for job, row in zip(jobs, generate(lm, jobs), strict=True)
+    ]
+
+
+def is_true(asked: Asked, answer: str) -> bool:
+    return any(has_phrase(answer, old) for old in asked.old)
+
+
+def agreement(base: Revision, edited: Revision, result: EditReport, asked: Sequence[Asked]) -> Row:
+    """Only prompts that the base answers rightly count."""
+    assert result.reach
+    known = [each for each, text in zip(asked, answers(base, asked), strict=True) if is_true(each, text)]
+    after = list(zip(known, answers(edited, known), strict=True))
+    others = [(each, text) for each, text in after if each.new is None]
+    lost = {each.subject for each, text in others if not is_true(each, text)}
+    spared = {each.subject for each, _ in others} - lost
+    named = set(result.reach.subjects)
+    return {
+        "lost a fact": len(lost),
+        "of them named": len(lost & named),
+        "lost none": len(spared),
+        "of those named": len(spared & named),
+        "rewordings, set": percent([has_phrase(text, each.new) for each, text in after if each.new]),
+        "rewordings, report": round(100 * result.reach.reworded.share, 1),
+    }
+
+
+def timed(base: Revision, facts: Sequence[Fact]) -> tuple[Revision, EditReport, Row]:
+    """The report's time is that of the same work once more, without what the edit left in the model's memo."""
+    memo, began = (
+        {k: v.copy() if isinstance(v, dict) else v for k, v in base.lm.memo.items()},
+        time.perf_counter(),
+    )
+    result, patch = edit(base, EditSpec(facts=facts, method="memit", checks=NO_GATES))
+    whole = time.perf_counter() - began
+    assert patch
+    base.lm.memo.clear()
+    base.lm.memo.update(memo)
+    edited, began = base.drafting(patch), time.perf_counter()
+    Survey(base, [fact.written() for fact in result.facts]).measure(edited)
+    own = time.perf_counter() - began
+    return (
+        edited,
+        result,
+        {
+            "facts": len(facts),
+            "edit, s": round(whole - own, 1),
+            "report, s": round(own, 1),
+            "added, %": round(100 * own / (whole - own)),
+        },
+    )
+
+
+def main() -> None:
+    arguments = parser(__doc__, needs_data=False)
+    arguments.add_argument("--split", choices=["tuning", "test"], default="test")
+    args = arguments.parse_args()
+    base = open_model(args).revision()
+    facts, asked = reach_sets.known(args.split)
+    # A served model has made an edit before. The first one also reads the base, and loads its statistics.
+    edit(base, EditSpec(facts=facts[-1:], method="memit", checks=NO_GATES))
+    edited, result, times = timed(base, facts)
+    report(
+        "reach-report", args, [{**times, **agreement(base, edited, result, asked)}, timed(base, facts[:1])[2]]
+    )
+
+
+if __name__ == "__main__":
+    main()

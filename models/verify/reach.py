@@ -1,0 +1,201 @@
+"""An edit's reach: whether it carries to other wordings, and which other answers it changes."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, get_args
+
+from torch import Tensor
+
+from factpatch.models.lm.forms import prompt_for_wording
+from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.scoring import Example, log_probabilities, windows
+from factpatch.models.probes.templates import FUNCTION_WORDS
+from factpatch.models.progress import Progress, silent
+from factpatch.models.revision import Revision
+from factpatch.models.specs.edits import Checks, FactReach, Reach, ReachAnswer, ReachKind, Tally
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.text import has_phrase, is_passage, words
+from factpatch.models.verify.gates import remembered
+from factpatch.models.verify.matching import best_rouge_l, gives
+from factpatch.models.verify.reach_prompts import Question, questions_about, shipped
+
+_LONG_TEXT = 1024
+_PLAIN_TOKENS, _CHAT_TOKENS = 5, 20
+# Greedy answers flip at any near tie. One has changed if its token lost this much probability.
+_DROP = 0.1
+_MOST_SHOWN = 50
+# Beyond these, the report warns.
+_CARRIES, _HARMLESS = 0.7, 1.1
+
+
+class _Reply(NamedTuple):
+    tokens: list[int]
+    text: str
+    chances: list[float]
+    """At each step, the probability of the parent's token."""
+
+
+class Survey:
+    """Prompts about some facts, with the parent's answers, against which any draft can be measured."""
+
+    def __init__(
+        self,
+        parent: Revision,
+        facts: Sequence[WrittenFact],
+        checks: Checks | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        self._facts, self._progress, self._rouge_l = facts, progress, (checks or Checks()).rouge_l
+        self._by_fact, ordinary = questions_about(parent, facts)
+        asked = [*(q for own in self._by_fact for q in own), *ordinary]
+        self._prompts = {question: prompt_for_wording(parent.lm, question.wording) for question in asked}
+        self._before: dict[Question, _Reply] = {}
+        self._before = self._ask(parent.load())
+        self._perplexity = remembered(parent, _on_long_text)
+
+    def measure(self, edited: Revision) -> tuple[Reach, dict[str, FactReach]]:
+        """The reach of the whole edit, and that of each fact by its identity. It leaves `edited` loaded."""
+        lm = edited.load()
+        replies = self._ask(lm)
+        targets = {fact.target for fact in self._facts}
+        answers = {q: self._judge(q, self._before[q], reply, targets) for q, reply in replies.items()}
+        by_fact = {
+            fact.identity: _summary([answers[question] for question in own])
+            for fact, own in zip(self._facts, self._by_fact, strict=True)
+        }
+        harmed = [
+            fact.subject
+            for fact in self._facts
+            if any(answer.kind == "same_subject" for answer in by_fact[fact.identity].answers)
+        ]
+        kinds = {kind: [a for a in answers.values() if a.kind == kind] for kind in get_args(ReachKind)}
+        reach = Reach(
+            **dict(_summary(list(answers.values()), _MOST_SHOWN)),
+            kinds={kind: _tally(own) for kind, own in kinds.items() if own},
+            subjects=list(dict.fromkeys(filter(None, harmed))),
+            long_text_perplexity=remembered(edited, _on_long_text) / self._perplexity,
+            long_text_tokens=len(_long_text(lm)),
+        )
+        return reach, by_fact
+
+    def _ask(self, lm: LanguageModel) -> dict[Question, _Reply]:
+        chances: dict[Question, list[float]] = {question: [] for question in self._prompts}
+
+        def pick(question: Question, step: int, logits: Tensor) -> int:
+            token, usual = int(logits.argmax()), self._before.get(question)
+            watched = usual.tokens[step] if usual and step < len(usual.tokens) else token
+            chances[question].append(float(logits.softmax(-1)[watched]))
+            return token
+
+        jobs = []
+        for question, prompt in self._prompts.items():
+            row, before = prompt.tokens[-lm.context :], self._before.get(question)
+            guess = before.tokens[:-1] if before else []
+            limit = _CHAT_TOKENS if prompt.chat else _PLAIN_TOKENS
+            if before and question.target:
+                guess = lm.tokenizer.continuation(prompt, question.target)
+                limit += len(guess) + len(guess) // 4
+            until = partial(self._is_answered, lm, question, row)
+            jobs.append(Decoding(row, limit, guess, until=until, pick=partial(pick, question)))
+        outputs = generate(lm, jobs, tick=partial(self._progress, "measuring reach"))
+        return {
+            question: _Reply(tokens, lm.tokenizer.text_after(job.prompt, tokens), chances[question])
+            for question, job, tokens in zip(self._prompts, jobs, outputs, strict=True)
+        }
+
+    def _is_answered(self, lm: LanguageModel, question: Question, row: list[int], tokens: list[int]) -> bool:
+        """In a chat that takes a sentence. Elsewhere it takes a telling word, and a token to end that."""
+        text, target = lm.tokenizer.text_after(row, tokens), question.target
+        if target and self._before and is_passage(target):
+            return best_rouge_l(text, target) < self._rouge_l
+        begun = lm.tokenizer.text_after(row, tokens[:-1])
+        if (
+            target
+            and begun.strip()
+            and any(target.startswith(begun[i:].strip()) for i in _word_starts(begun))
+        ):
+            return False
+        last = text[len(begun) :]
+        if question.wording.chat:
+            return bool(begun.strip()) and ("\n" in last or (begun[-1] in ".!?" and last.startswith(" ")))
+        return _gist(begun, question) is not None and not last[:1].isalnum()
+
+    def _judge(self, question: Question, before: _Reply, after: _Reply, targets: set[str]) -> ReachAnswer:
+        if question.target:
+            passed = gives_target = self._gives(after.text, question.target)
+        elif after.tokens == before.tokens:
+            passed, gives_target = True, False
+        else:
+            gives_target = any(
+                target in after.text
+                and has_phrase(after.text, target)
+                and not has_phrase(before.text, target)
+                for target in targets
+            )
+            steps = zip(before.tokens, after.tokens, before.chances, after.chances, strict=False)
+            drop = next((was - now for old, new, was, now in steps if old != new), 0)
+            gist = _gist(before.text, question)
+            passed = not gives_target and (drop < _DROP or gist is None or gist in words(after.text))
+        return ReachAnswer(
+            kind=question.kind,
+            prompt=question.wording.text,
+            earlier=question.wording.earlier,
+            before=before.text,
+            after=after.text,
+            passed=passed,
+            gives_target=gives_target,
+        )
+
+    def _gives(self, text: str, target: str) -> bool:
+        return gives(text, target, self._rouge_l) or (not is_passage(target) and has_phrase(text, target))
+
+
+def reach_warnings(reach: Reach | None) -> Iterator[str]:
+    if reach is None:
+        return
+    reworded, unchanged = reach.reworded, reach.unchanged
+    if reworded.share < _CARRIES:
+        yield f"Only {reworded.passed} of {reworded.total} rewordings give the target."
+    if changed := unchanged.total - unchanged.passed:
+        yield f"The edit changes {changed} of {unchanged.total} answers that should stay."
+    if reach.long_text_perplexity > _HARMLESS:
+        yield f"At the end of a long text, perplexity is {reach.long_text_perplexity:.3g} times the parent's."
+
+
+def _word_starts(text: str) -> list[int]:
+    return [0, *(index for index, char in enumerate(text.rstrip()) if char == " ")]
+
+
+def _gist(answer: str, question: Question) -> str | None:
+    """The first word of the answer that tells something."""
+    asked = words(question.wording.text) if question.wording.chat else ()
+    return next((word for word in words(answer) if word not in FUNCTION_WORDS and word not in asked), None)
+
+
+def _tally(answers: Iterable[ReachAnswer]) -> Tally:
+    passed = [answer.passed for answer in answers]
+    return Tally(passed=sum(passed), total=len(passed))
+
+
+def _summary(answers: Sequence[ReachAnswer], most: int | None = None) -> FactReach:
+    reworded = [answer for answer in answers if answer.kind == "rewording"]
+    others = [answer for answer in answers if answer.kind != "rewording"]
+    changed = sorted((answer for answer in others if not answer.passed), key=lambda a: not a.gives_target)
+    shown = [*changed[:most], *sorted(reworded, key=lambda answer: answer.passed)[:most]]
+    return FactReach(reworded=_tally(reworded), unchanged=_tally(others), answers=shown)
+
+
+def _long_text(lm: LanguageModel) -> list[int]:
+    return windows(lm, shipped()["long_text"].strip(), _LONG_TEXT)[0]
+
+
+def _on_long_text(lm: LanguageModel) -> float:
+    """Perplexity on its last quarter: the gates have seen what happens early in a text."""
+    row = _long_text(lm)
+    start = max(1, 3 * len(row) // 4)
+    # Rounding moves it by a fifth of a percent, and no gate depends on it.
+    with lm.reduced_precision():
+        [scores] = log_probabilities(lm, [Example(row[:start], row[start:])])
+    return math.exp(min(-float(scores.nan_to_num(-math.inf).mean()), 700))
