@@ -50,7 +50,7 @@ def agreement(base: Revision, edited: Revision, result: EditReport, asked: Seque
 
 
 def timed(base: Revision, facts: Sequence[Fact]) -> tuple[Revision, EditReport, Row]:
-    """The report's time is that of the same work once more, without what the edit left in the model's memo."""
+    """The report's time is that of the same work once more, from the memo that the edit began with."""
     memo, began = (
         {k: v.copy() if isinstance(v, dict) else v for k, v in base.lm.memo.items()},
         time.perf_counter(),
