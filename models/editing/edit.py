@@ -13,7 +13,7 @@ from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
-from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactReport
+from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactReach, FactReport
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import Options
 from factpatch.models.verify.answers import ask
@@ -54,7 +54,7 @@ def _edit(
 
     proof = prove(parent, facts, plan, spec.options, spec.checks, progress)
     after, checks = proof.answers, proof.checks
-    reach, reach_of = None, {}
+    reach, reach_of = None, dict[str, FactReach]()
     if all(check.passed for check in checks if check.name == "finite"):
         reach, reach_of = survey.measure(proof.edited)
         checks = [*checks, *reach_gates(reach, spec.checks)]

@@ -19,7 +19,7 @@ Use = Literal["training", "checking"]
 SLOT = "{}"
 _NOUN_STATEMENTS: dict[Use, Sequence[str]] = {
     "training": ("The @ of {} is", "{}'s @ is", "{} and its @,", "The @ of {},", "{}, whose @ is"),
-    "checking": ("As for {}, the @ is",),
+    "checking": ("{}'s @, namely",),
 }
 _NOUN_QUESTIONS: dict[Use, Sequence[str]] = {
     "training": ("What is the @ of {}?", "What's {}'s @?", "Tell me the @ for {}.", "{} @", "@ of {}"),
@@ -53,7 +53,7 @@ class Relation:
     def own_templates(self, use: Use, *, questions: bool) -> list[str]:
         own = self.questions if questions else self.statements
         named = noun_templates(self.nouns[:1], use, questions=questions)[:1]
-        return [*own[:-1], *named] if use == "training" else [own[-1]]
+        return [*own[:-1], *named] if use == "training" else [*named, own[-1]]
 
     def templates(self, use: Use, *, questions: bool) -> list[str]:
         named = noun_templates(self.nouns, use, questions=questions)

@@ -84,7 +84,8 @@ class ReachAnswer(Spec):
     prompt: str
     earlier: tuple[str, ...] = ()
     """The turns of the chat before it, the user's and the model's in turn."""
-    before: str
+    before: str | None
+    """Null for a rewording."""
     after: str
     passed: bool
     """A rewording gives the target, or another prompt keeps its answer."""

@@ -1,7 +1,8 @@
 """An edit's reach: whether it carries to other wordings, and which other answers it changes."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, get_args
 
@@ -46,21 +47,26 @@ class Survey:
         facts: Sequence[WrittenFact],
         checks: Checks | None = None,
         progress: Progress = silent,
+        *,
+        in_depth: int = 3,
     ) -> None:
-        self._facts, self._progress, self._rouge_l = facts, progress, (checks or Checks()).rouge_l
-        self._by_fact, ordinary = questions_about(parent, facts)
-        asked = [*(q for own in self._by_fact for q in own), *ordinary]
+        """So many facts are examined in depth, and the rest briefly. A gate on the reach has all in depth."""
+        checks = checks or Checks()
+        if checks.reworded is not None or checks.unchanged is not None:
+            in_depth = len(facts)
+        self._facts, self._progress, self._rouge_l = facts, progress, checks.rouge_l
+        self._by_fact, ordinary = questions_about(parent, facts, in_depth)
+        asked = [*(question for own in self._by_fact for question in own), *ordinary]
         self._prompts = {question: prompt_for_wording(parent.lm, question.wording) for question in asked}
-        self._before: dict[Question, _Reply] = {}
-        self._before = self._ask(parent.load())
+        self._before = self._ask(parent.load(), [q for q in self._prompts if q.target is None], {})
         self._perplexity = remembered(parent, _on_long_text)
 
     def measure(self, edited: Revision) -> tuple[Reach, dict[str, FactReach]]:
         """The reach of the whole edit, and that of each fact by its identity. It leaves `edited` loaded."""
         lm = edited.load()
-        replies = self._ask(lm)
+        replies = self._ask(lm, list(self._prompts), self._before)
         targets = {fact.target for fact in self._facts}
-        answers = {q: self._judge(q, self._before[q], reply, targets) for q, reply in replies.items()}
+        answers = {q: self._judge(q, reply, targets) for q, reply in replies.items()}
         by_fact = {
             fact.identity: _summary([answers[question] for question in own])
             for fact, own in zip(self._facts, self._by_fact, strict=True)
@@ -80,69 +86,80 @@ class Survey:
         )
         return reach, by_fact
 
-    def _ask(self, lm: LanguageModel) -> dict[Question, _Reply]:
-        chances: dict[Question, list[float]] = {question: [] for question in self._prompts}
+    def _ask(
+        self, lm: LanguageModel, questions: Sequence[Question], before: Mapping[Question, _Reply]
+    ) -> dict[Question, _Reply]:
+        chances: dict[Question, list[float]] = {question: [] for question in questions}
 
         def pick(question: Question, step: int, logits: Tensor) -> int:
-            token, usual = int(logits.argmax()), self._before.get(question)
+            token, usual = int(logits.argmax()), before.get(question)
             watched = usual.tokens[step] if usual and step < len(usual.tokens) else token
             chances[question].append(float(logits.softmax(-1)[watched]))
             return token
 
-        jobs = []
-        for question, prompt in self._prompts.items():
-            row, before = prompt.tokens[-lm.context :], self._before.get(question)
-            guess = before.tokens[:-1] if before else []
-            limit = _CHAT_TOKENS if prompt.chat else _PLAIN_TOKENS
-            if before and question.target:
-                guess = lm.tokenizer.continuation(prompt, question.target)
-                limit += len(guess) + len(guess) // 4
-            until = partial(self._is_answered, lm, question, row)
-            jobs.append(Decoding(row, limit, guess, until=until, pick=partial(pick, question)))
+        jobs = [
+            self._rewording(lm, question, question.target)
+            if question.target
+            else replace(self._other(lm, question, before.get(question)), pick=partial(pick, question))
+            for question in questions
+        ]
         outputs = generate(lm, jobs, tick=partial(self._progress, "measuring reach"))
         return {
             question: _Reply(tokens, lm.tokenizer.text_after(job.prompt, tokens), chances[question])
-            for question, job, tokens in zip(self._prompts, jobs, outputs, strict=True)
+            for question, job, tokens in zip(questions, jobs, outputs, strict=True)
         }
 
-    def _is_answered(self, lm: LanguageModel, question: Question, row: list[int], tokens: list[int]) -> bool:
-        """In a chat that takes a sentence. Elsewhere it takes a telling word, and a token to end that."""
-        text, target = lm.tokenizer.text_after(row, tokens), question.target
-        if target and self._before and is_passage(target):
-            return best_rouge_l(text, target) < self._rouge_l
-        begun = lm.tokenizer.text_after(row, tokens[:-1])
-        if (
-            target
-            and begun.strip()
-            and any(target.startswith(begun[i:].strip()) for i in _word_starts(begun))
-        ):
-            return False
-        last = text[len(begun) :]
-        if question.wording.chat:
-            return bool(begun.strip()) and ("\n" in last or (begun[-1] in ".!?" and last.startswith(" ")))
-        return _gist(begun, question) is not None and not last[:1].isalnum()
+    def _rewording(self, lm: LanguageModel, question: Question, target: str) -> Decoding:
+        """The target may follow an article, or in a chat the start of a sentence."""
+        prompt = self._prompts[question]
+        row, labels = prompt.tokens[-lm.context :], lm.tokenizer.continuation(prompt, target)
 
-    def _judge(self, question: Question, before: _Reply, after: _Reply, targets: set[str]) -> ReachAnswer:
-        if question.target:
-            passed = gives_target = self._gives(after.text, question.target)
-        elif after.tokens == before.tokens:
-            passed, gives_target = True, False
-        else:
-            gives_target = any(
-                target in after.text
-                and has_phrase(after.text, target)
-                and not has_phrase(before.text, target)
-                for target in targets
+        def is_decided(tokens: list[int]) -> bool:
+            text = lm.tokenizer.text_after(row, tokens)
+            if is_passage(target):
+                return best_rouge_l(text, target) < self._rouge_l
+            return self._gives(text, target) and self._gives(
+                lm.tokenizer.text_after(row, tokens[:-1]), target
             )
+
+        room = len(labels) // 4 + (_CHAT_TOKENS if prompt.chat else 2)
+        return Decoding(row, len(labels) + room, labels, until=is_decided)
+
+    def _other(self, lm: LanguageModel, question: Question, before: _Reply | None) -> Decoding:
+        """An answer in a chat is a sentence. Any other ends with its first telling word."""
+        row, chat = self._prompts[question].tokens[-lm.context :], question.wording.chat
+        # The last token only showed that the answer had ended.
+        usual = before.tokens[:-1] if before else []
+
+        def is_answered(tokens: list[int]) -> bool:
+            begun = lm.tokenizer.text_after(row, tokens[:-1])
+            last = lm.tokenizer.text_after(row, tokens)[len(begun) :]
+            if tokens == usual or not begun.strip():
+                return tokens == usual
+            if chat:
+                return "\n" in last or (begun[-1] in ".!?" and last.startswith(" "))
+            return _gist(begun, question) is not None and not last[:1].isalnum()
+
+        return Decoding(row, _CHAT_TOKENS if chat else _PLAIN_TOKENS, usual[:-1], until=is_answered)
+
+    def _judge(self, question: Question, after: _Reply, targets: set[str]) -> ReachAnswer:
+        if before := self._before.get(question):
             steps = zip(before.tokens, after.tokens, before.chances, after.chances, strict=False)
-            drop = next((was - now for old, new, was, now in steps if old != new), 0)
+            drop = next((was - now for old, new, was, now in steps if old != new), None)
+            gives_target = drop is not None and any(
+                has_phrase(after.text, target) and not has_phrase(before.text, target)
+                for target in targets
+                if target in after.text
+            )
             gist = _gist(before.text, question)
-            passed = not gives_target and (drop < _DROP or gist is None or gist in words(after.text))
+            passed = not gives_target and ((drop or 0) < _DROP or gist in [None, *words(after.text)])
+        else:
+            passed = gives_target = self._gives(after.text, question.target or "")
         return ReachAnswer(
             kind=question.kind,
             prompt=question.wording.text,
             earlier=question.wording.earlier,
-            before=before.text,
+            before=before.text if before else None,
             after=after.text,
             passed=passed,
             gives_target=gives_target,
@@ -162,10 +179,6 @@ def reach_warnings(reach: Reach | None) -> Iterator[str]:
         yield f"The edit changes {changed} of {unchanged.total} answers that should stay."
     if reach.long_text_perplexity > _HARMLESS:
         yield f"At the end of a long text, perplexity is {reach.long_text_perplexity:.3g} times the parent's."
-
-
-def _word_starts(text: str) -> list[int]:
-    return [0, *(index for index, char in enumerate(text.rstrip()) if char == " ")]
 
 
 def _gist(answer: str, question: Question) -> str | None:

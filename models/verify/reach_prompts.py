@@ -16,8 +16,8 @@ from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import identity_of
 from factpatch.models.topics import Topic, topics_of
 
-_REWORDINGS = 2
-_OTHER_FACTS = 30
+# What is asked about a fact that is not examined in depth.
+_REWORDINGS, _OTHER_FACTS = 1, 3
 
 
 class Question(NamedTuple):
@@ -33,22 +33,23 @@ def shipped() -> dict[str, Any]:
 
 
 def questions_about(
-    parent: Revision, facts: Sequence[WrittenFact]
+    parent: Revision, facts: Sequence[WrittenFact], in_depth: int
 ) -> tuple[list[list[Question]], list[Question]]:
-    """Those of each fact, and the ordinary requests."""
+    """Those of each fact, and the ordinary requests. `in_depth` facts, evenly spread, get them all."""
     topics = topics_of(parent, facts)
     by_subject: dict[str, list[Topic]] = {}
     for fact, topic in zip(facts, topics, strict=True):
         by_subject.setdefault(identity_of(fact.subject or ""), []).append(topic)
     trained = {identity_of(text) for fact in facts for text in (fact.prompt, *fact.wordings, *fact.protect)}
+    chosen = {index * len(facts) // in_depth for index in range(in_depth)}
     found = []
-    for fact, topic in zip(facts, topics, strict=True):
+    for index, (fact, topic) in enumerate(zip(facts, topics, strict=True)):
         asker = _Asker(fact, topic, in_chat(parent.lm, fact), trained)
-        questions = asker.rewordings()
-        if SLOT in topic.template and fact.subject:
-            questions += asker.other_facts(by_subject[identity_of(fact.subject)])
-            questions += asker.other_names(by_subject)
-        found.append(questions)
+        reworded, others = asker.rewordings(), asker.other_facts(by_subject[identity_of(fact.subject or "")])
+        if index in chosen:
+            found.append([*reworded, *others, *asker.other_names(by_subject)])
+        else:
+            found.append(reworded[:_REWORDINGS] + others[:_OTHER_FACTS])
     chat, system = parent.lm.tokenizer.has_chat, facts[0].system_prompt
     requests = [
         text for text in shipped()["requests" if chat else "openings"] if identity_of(text) not in trained
@@ -65,31 +66,33 @@ class _Asker(NamedTuple):
 
     def rewordings(self) -> list[Question]:
         fact = self.fact
-        wordings = [
-            self._worded(text) for text in self._filled(self._templates(), fact.subject)[:_REWORDINGS]
-        ]
-        if len(wordings) < _REWORDINGS:
-            wordings.append(
-                Wording(f"{shipped()['lead_ins'][1]} {fact.prompt}", self.chat, fact.system_prompt)
-            )
+        wordings = [self._worded(text) for text in self._filled(self._templates(), fact.subject)[:2]]
+        wordings.append(Wording(f"{shipped()['lead_ins'][1]} {fact.prompt}", self.chat, fact.system_prompt))
+        if self.chat:
+            wordings.append(wordings[0]._replace(text=wordings[0].text.lower().rstrip("?")))
         return [Question("rewording", wording, fact.target) for wording in wordings]
 
     def other_facts(self, topics: Sequence[Topic]) -> list[Question]:
         """`topics` are those of all the edit's facts about the subject."""
-        others = [other for other in topics[0].others if all(other in topic.others for topic in topics)]
-        templates = [other.own_templates("checking", questions=self.chat)[0] for other in others]
-        texts = self._filled(templates, self.fact.subject)[:_OTHER_FACTS]
-        return [Question("same_subject", self._worded(text)) for text in texts]
+        free = {r.name: r for r in topics[0].others if all(r in topic.others for topic in topics)}
+        templates = [
+            free[name].questions[-1] if self.chat else statement
+            for name, statement in shipped()["others"][topics[0].kind].items()
+            if name in free
+        ]
+        return [Question("same_subject", self._worded(t)) for t in self._filled(templates, self.fact.subject)]
 
     def other_names(self, edited: Container[str]) -> Iterator[Question]:
         """The fact's question, about subjects whose identities are not among the `edited`."""
         fact, templates = self.fact, [*self._templates(), self.topic.template]
+        if fact.subject is None or SLOT not in self.topic.template:
+            return
 
         def about(names: Iterable[str]) -> list[str]:
             free = (name for name in names if identity_of(name) not in edited)
             return [text for name in free for text in self._filled(templates, name)][:1]
 
-        for text in about([look_alike(fact.subject or "", random.Random(f"reach {fact.identity}"))]):
+        for text in about([look_alike(fact.subject, random.Random(f"reach {fact.identity}"))]):
             yield Question("look_alike", self._worded(text))
         for text in about(shipped()["peers"][self.topic.kind]):
             yield Question("other_subject", self._worded(text))

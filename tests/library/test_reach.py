@@ -3,12 +3,13 @@ import pytest
 from factpatch.models.editing.edit import edit
 from factpatch.models.editing.routing import route
 from factpatch.models.lm.patch import Patch
-from factpatch.models.specs.edits import EditReport
+from factpatch.models.specs.edits import Checks, EditReport
 from factpatch.models.topics import topics_of
 from factpatch.models.verify import reach
 from factpatch.models.verify.reach import Survey
 from factpatch.models.verify.reach_prompts import questions_about
 from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
+from tests.tiny import KNOWN
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,9 @@ def written(*facts):
 
 
 def prompts(revision, *facts):
-    return [[(q.kind, q.wording.text) for q in own] for own in questions_about(revision, written(*facts))[0]]
+    return [
+        [(q.kind, q.wording.text) for q in own] for own in questions_about(revision, written(*facts), 1)[0]
+    ]
 
 
 def test_the_report_shows_the_answers_that_the_model_really_gives(base, edited):
@@ -34,8 +37,8 @@ def test_the_report_shows_the_answers_that_the_model_really_gives(base, edited):
     answers = report.reach.answers
     assert (answers[0].kind, answers[0].passed, answers[0].gives_target) == ("same_subject", False, True)
     assert (answers[-1].kind, answers[-1].passed) == ("rewording", True)
+    assert says(base, answers[0].prompt, 8).startswith(answers[0].before) and "Paris" in answers[0].before
     for answer in (answers[0], answers[-1]):
-        assert says(base, answer.prompt, 8).startswith(answer.before) and "Paris" in answer.before
         assert says(revision, answer.prompt, 8).startswith(answer.after) and "Rome" in answer.after
     assert report.reach.subjects == ["France"]
     assert any("answers that should stay" in warning for warning in report.warnings)
@@ -71,6 +74,14 @@ def test_the_gates_are_off_until_they_are_asked_for(base, edited):
     assert "of the other answers would stay, and 99% must" in report.reason
 
 
+def test_a_large_edit_has_a_few_facts_examined_in_depth_unless_a_gate_is_on(base):
+    facts = written(*({"prompt": f"The capital of {name} is", "target": "Rome"} for name in list(KNOWN)[2:]))
+    for checks, in_depth in (Checks(), 3), (Checks(unchanged=0.5), len(facts)):
+        whole, by_fact = Survey(base, facts, checks).measure(base)
+        assert whole.kinds["look_alike"].total == in_depth
+        assert all(own.reworded.total and own.unchanged.total for own in by_fact.values())
+
+
 def test_nothing_is_asked_that_the_request_gave_for_training(base):
     [usual] = prompts(base, FRANCE)
     first = {kind: text.removeprefix("Note: ") for kind, text in reversed(usual)}
@@ -91,11 +102,11 @@ def test_a_relation_that_the_request_edits_is_no_other_fact_of_its_subject(base)
 def test_a_question_is_checked_in_chat_and_after_the_new_fact():
     chat = tiny("llama", chat=True).revision()
     fact = {"prompt": "What is the capital of Spain?", "subject": "Spain", "target": "Lima"}
-    [own], ordinary = questions_about(chat, route(easy(fact).facts, None, "Be brief."))
+    [own], ordinary = questions_about(chat, route(easy(fact).facts, None, "Be brief."), 1)
     assert {(q.wording.chat, q.wording.system) for q in (*own, *ordinary)} == {(True, "Be brief.")}
     assert [q.wording.earlier for q in own if q.kind == "after_fact"] == [(fact["prompt"], "Lima")]
     report, _ = committed(chat, easy(fact))
-    assert report.reach.reworded.passed and not report.reach.answers[-1].before.startswith("Lima")
+    assert report.reach.reworded.passed and report.reach.answers[-1].after.startswith("Lima")
 
 
 def test_a_report_that_was_stored_without_a_reach_opens(edited):

@@ -21,13 +21,17 @@ def spelled(templates):
 
 def shipped_for(*uses, forms=(False, True)):
     pairs = [(use, questions) for use in uses for questions in forms]
-    return spelled(t for r in relations() for use, asks in pairs for t in r.templates(use, questions=asks))
+    own = [t for r in relations() for use, asks in pairs for t in r.templates(use, questions=asks)]
+    others = [text for table in shipped()["others"].values() for text in table.values()]
+    return spelled(own + others * (("checking", False) in pairs))
 
 
 def test_every_template_has_one_slot_and_every_relation_a_known_kind():
     for relation in relations():
         assert {text.count(SLOT) for text in (*relation.statements, *relation.questions)} == {1}
         assert set(relation.kinds) <= kind_examples().keys() == shipped()["peers"].keys()
+    for kind in kind_examples():
+        assert shipped()["others"][kind].keys() <= {r.name for r in relations() if kind in r.kinds}
 
 
 def test_nothing_is_both_trained_on_and_checked():
@@ -65,7 +69,7 @@ def test_words_tell_the_relation(template, names):
 def test_an_unknown_relation_is_reworded_from_its_own_words():
     trained, checked = (rewordings("The mascot of {} is", None, u, questions=False) for u in get_args(Use))
     assert "{}'s mascot is" in trained and "The mascot of {} is" not in trained
-    assert checked == ["As for {}, the mascot is"]
+    assert checked == ["{}'s mascot, namely"]
 
 
 @pytest.mark.parametrize("subject", ["X", "Oatsy", "Quillmate Pro", "東京"])
