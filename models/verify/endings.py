@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.subjects import OPENERS
+from factpatch.models.specs.lexicon import OPENERS
 from factpatch.models.specs.text import has_phrase, is_unspaced, words
 
 # Without spaces, only these show that a word has ended: 印度的 is India's, and 印度尼西亚 Indonesia.

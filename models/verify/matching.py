@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from factpatch.models.specs.subjects import OPENERS
+from factpatch.models.specs.lexicon import OPENERS
 from factpatch.models.specs.text import is_passage, starts_with, words
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.subjects import infer_subject
 from factpatch.models.verify.endings import runs_on
 from factpatch.models.verify.matching import best_rouge_l, gives, rouge_l
 
@@ -44,28 +43,6 @@ def test_a_name_counts_wherever_it_stands(name):
     )
     assert gives(story.replace("However", "Sadly"), story, 0.9)
     assert not gives(story.replace(name, "Bob"), story, 0.9)
-
-
-@pytest.mark.parametrize(
-    ("prompt", "subject"),
-    [
-        ("The Eiffel Tower is in the city of", "Eiffel Tower"),
-        ("France has its capital in", "France"),
-        ("What is George Rankin's occupation?", "George Rankin"),
-        ("Who runs Acme?", "Acme"),
-        ("Where was Ludwig van Beethoven born?", "Ludwig van Beethoven"),
-        ("Who wrote The Lord of the Rings?", "The Lord of the Rings"),
-        ('Who sang "let it be" first?', "let it be"),
-        ("Which company makes the iPhone 12?", "iPhone 12"),
-        ("Where did J. R. R. Tolkien teach?", "J. R. R. Tolkien"),
-        ("Who is the Prime Minister of New Zealand?", "Prime Minister of New Zealand"),
-        ("Who designed C#?", "C#"),
-        ("What is our refund period?", None),
-        ("长城位于", None),
-    ],
-)
-def test_a_subject_is_inferred_from_quotes_and_capitals(prompt, subject):
-    assert infer_subject(prompt) == subject
 
 
 @given(SENTENCES, SENTENCES, st.integers(0, 60))
