@@ -25,6 +25,7 @@ from factpatch.app.schemas.models import (
     Diff,
     LedgerEntry,
     Model,
+    ModelSettings,
     Registration,
     Revision,
     Rollback,
@@ -85,6 +86,9 @@ class Client:
 
     def model(self, name: str) -> Model:
         return self._api.get(Model, path("models", name))
+
+    def configure(self, name: str, settings: ModelSettings) -> Model:
+        return self._api.call(Model, "PUT", path("models", name, "settings"), settings)
 
     def retire(self, name: str) -> Model:
         return self._api.call(Model, "DELETE", path("models", name))

@@ -6,7 +6,7 @@ model.generate(...)  # the edit is in the model's own weights
 editable.undo()
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,23 +18,26 @@ from factpatch.models.editors.base import Editor
 from factpatch.models.evaluation import run
 from factpatch.models.evaluation.embedding import DEFAULT_MODEL
 from factpatch.models.evaluation.judging import RULE, Judge
+from factpatch.models.evaluation.prompting import facts_prompt
 from factpatch.models.evaluation.trials import Shared, run_trials
 from factpatch.models.lm.forms import prompt_for_text, prompt_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.local import LocalSupplies
+from factpatch.models.probes.suggestions import with_suggestions
 from factpatch.models.progress import Progress, silent
 from factpatch.models.serving.completion import complete
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Checks, EditReport, EditSpec
 from factpatch.models.specs.evaluations import (
+    Baseline,
     Case,
     EvaluationReport,
     EvaluationSpec,
     MultipleChoice,
     Question,
 )
-from factpatch.models.specs.facts import Fact, WrittenFact
+from factpatch.models.specs.facts import Fact, Suggestions, WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import HypernetworkMethod, Method, Options
 from factpatch.models.specs.text import identity_of
@@ -52,6 +55,7 @@ __all__ = [
     "Options",
     "Patch",
     "Refusal",
+    "facts_prompt",
 ]
 
 
@@ -89,10 +93,12 @@ class Editable:
         checks: Checks | Mapping[str, Any] | None = None,
         system_prompt: str | None = None,
         corpus: str | None = None,
+        writer: Callable[[Fact], Mapping[str, Sequence[str]]] | None = None,
     ) -> EditReport:
         """Write the facts. Unless `report.passed`, the weights stay as they were.
 
-        `corpus` is ordinary text to protect, in place of the model's own samples.
+        `corpus` is ordinary text to protect, in place of the model's own samples. `writer` gives a fact's
+        further `wordings` and `protect`.
         """
         chosen = dict(options or {})
         if corpus is not None:
@@ -103,6 +109,9 @@ class Editable:
             spec, editor = EditSpec.model_validate(fields).model_copy(update={"options": own}), method
         else:
             spec, editor = EditSpec.model_validate(fields | {"method": method, "options": chosen}), None
+        if writer is not None:
+            suggested = {fact.identity: Suggestions.model_validate(writer(fact)) for fact in spec.facts}
+            spec = spec.model_copy(update={"facts": with_suggestions(spec.facts, suggested)})
         parent = self._history[-1]
         report, patch = edit(parent, spec, self._supplies.progress, editor=editor)
         if patch is not None:
@@ -113,7 +122,7 @@ class Editable:
     def evaluate(
         self,
         facts: Sequence[Fact | Mapping[str, Any]] = (),
-        method: Method | Editor | None = None,
+        method: Method | Baseline | Editor | None = None,
         *,
         options: Options | Mapping[str, Any] | None = None,
         questions: Sequence[Question | Mapping[str, Any]] = (),

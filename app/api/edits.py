@@ -4,8 +4,9 @@ from fastapi import APIRouter
 
 from factpatch.app.api import job_views
 from factpatch.app.api.bodies import BodyRoute
-from factpatch.app.api.params import Db, Expected, Id, OfModel, Paging
+from factpatch.app.api.params import Config, Db, Expected, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
+from factpatch.app.endpoints import named
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
 from factpatch.app.schemas.jobs import Job
@@ -18,8 +19,10 @@ _AS_PREVIEWED = CommitRequest()
 
 
 @router.post("", status_code=202, responses=when_finished(Edit))
-async def create_edit(body: EditRequest, slow: Slow, expected: Expected) -> Edit:
+async def create_edit(body: EditRequest, slow: Slow, expected: Expected, settings: Config) -> Edit:
     """Writes facts into a model. A revision is appended only if every gate passes."""
+    if body.writer is not None:
+        named(settings, body.writer, "writer")
     return await slow.accept_prepared(Edit, body, edits.with_facts, partial(edits.submit, if_match=expected))
 
 

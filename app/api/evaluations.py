@@ -42,6 +42,6 @@ def list_evaluation_facts(id: Id, store: Db, window: Paging) -> Page[CaseReport]
 
 @router.get("/endpoints")
 def list_endpoints(settings: Config) -> Page[ListedEndpoint]:
-    """The operator's OpenAI-compatible endpoints, which may judge an evaluation or be audited."""
+    """The operator's OpenAI-compatible endpoints, which may judge, write wordings or be audited."""
     listed = [ListedEndpoint(name=name, model=each.model) for name, each in settings.endpoints.items()]
     return Page(items=listed, next_cursor=None)

@@ -10,7 +10,7 @@ from factpatch.app.api.params import Config, Db, Paging, PathName
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job
-from factpatch.app.schemas.models import Model, Registration
+from factpatch.app.schemas.models import Model, ModelSettings, Registration
 from factpatch.app.store import builds, models
 from factpatch.app.store.paging import page
 from factpatch.app.store.tables import ArtifactRow, ModelRow
@@ -39,6 +39,13 @@ def get_model(name: PathName, store: Db) -> Model:
         return _show(session, models.get(session, name))
 
 
+@router.put("/{name}/settings")
+def configure_model(name: PathName, body: ModelSettings, store: Db) -> Model:
+    """Replaces its settings: what is left out has its default again. Accepted edits keep their checks."""
+    with store.transition() as session:
+        return _show(session, models.configure(session, name, body))
+
+
 @router.delete("/{name}")
 def retire_model(name: PathName, store: Db) -> Model:
     """Cancels its jobs and stops serving it. Its log and its name are kept."""
@@ -57,6 +64,7 @@ def _show(session: Session, model: ModelRow) -> Model:
         tags={name: tag.revision for name, tag in sorted(model.tags.items())},
         checkpoint=model.checkpoint,
         calibration=calibration.summary if calibration else None,
+        settings=models.settings(model),
         job=registration.id,
         error=registration.error,
         created_at=model.created_at,

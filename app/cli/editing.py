@@ -77,6 +77,16 @@ def edit(
     prompt: Annotated[str | None, typer.Argument(help="A prompt, or with no target a file of facts.")] = None,
     target: Annotated[str | None, typer.Argument(help="What the model should answer.")] = None,
     subject: Subject = None,
+    wordings: Annotated[
+        list[str] | None, typer.Option("--wording", help="Another prompt to train on. Repeat it.")
+    ] = None,
+    protect: Annotated[
+        list[str] | None, typer.Option(help="A prompt whose answer must stay. Repeat it.")
+    ] = None,
+    form: Annotated[str | None, typer.Option(help="chat or plain. By default, chat for a question.")] = None,
+    writer: Annotated[
+        str | None, typer.Option(help="The endpoint that adds wordings and prompts to protect.")
+    ] = None,
     file: Source = None,
     facts_from: Annotated[str | None, typer.Option(help="A revision whose active facts to write.")] = None,
     method: Method = "auto",
@@ -100,17 +110,19 @@ def edit(
         if not is_file(prompt):
             raise typer.BadParameter(f"there is no file {prompt!r}; if it is a prompt, add its TARGET")
         prompt, file = None, prompt
-    if subject is not None and prompt is None:
+    own = given(subject=subject, wordings=wordings or None, protect=protect or None, form=form)
+    for field in own if prompt is None else ():
         raise typer.BadParameter(
-            "it belongs to one PROMPT; give a file a subject column", param_hint="--subject"
+            f"it belongs to one PROMPT; give a file a {field} column",
+            param_hint=f"--{field.removesuffix('s')}",
         )
     check_output("edit", output, file)
     how = tuning(method, options, checks) | given(system_prompt=system_prompt, note=note, dry_run=dry_run)
-    facts = None if prompt is None else [{"prompt": prompt, "target": target, "subject": subject}]
+    facts = None if prompt is None else [{"prompt": prompt, "target": target, **own}]
     with connect(url) as client:
         dataset = dataset_of(client, file, reading(skip, columns, sheet, encoding))
         request = EditRequest(
-            model=model, **given(facts=facts, dataset=dataset, facts_from=facts_from), **how
+            model=model, **given(facts=facts, dataset=dataset, facts_from=facts_from, writer=writer), **how
         )
         leave(report_edit(client, client.edit(request), json, output))
 

@@ -38,7 +38,9 @@ class _Bound(NamedTuple):
 def evaluate(
     model: ModelRef,
     file: Annotated[str | None, typer.Argument(help="A file of facts, or the id of a dataset.")] = None,
-    method: Annotated[str | None, typer.Option(help="An editor to try on scratch copies.")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="An editor to try on scratch copies, or the baseline prompt.")
+    ] = None,
     mode: Annotated[str | None, typer.Option(help="single, batch (the default) or sequence.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Facts in one edit.")] = None,
     options: Annotated[str | None, typer.Option(metavar="JSON", help="The method's options.")] = None,

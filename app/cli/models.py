@@ -5,16 +5,16 @@ import typer
 
 from factpatch.app.cli import display
 from factpatch.app.cli.following import follow
-from factpatch.app.cli.params import DEFAULT_URL, Json, Url, connect
-from factpatch.app.schemas.models import Registration
+from factpatch.app.cli.params import DEFAULT_URL, Json, Url, connect, parsed
+from factpatch.app.schemas.models import ModelSettings, Registration
 
 group = typer.Typer()
 
 
 @group.callback(invoke_without_command=True)
 def list_models(context: typer.Context, json: Json = False, url: Url = DEFAULT_URL) -> None:
-    """List the models, or add or retire one."""
-    context.default_map = {name: {"url": url, "json": json} for name in ("add", "retire")}
+    """List the models, or add, configure or retire one."""
+    context.default_map = {name: {"url": url, "json": json} for name in ("add", "settings", "retire")}
     if context.invoked_subcommand is None:
         with connect(url) as client:
             models = list(client.models())
@@ -38,6 +38,23 @@ def add(
     with connect(url) as client:
         found = follow(client, client.register(Registration(name=name, source=source)))
     display.outcome(json, found, f"Registered {name}: {found.architecture}, {found.parameters:,} parameters.")
+
+
+@group.command()
+def settings(
+    name: str,
+    checks: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The gates of edits that set none. {} resets them.")
+    ] = None,
+    json: Json = False,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Show a model's settings, or replace them."""
+    chosen = None if checks is None else ModelSettings(checks=parsed(checks, "--checks"))
+    with connect(url) as client:
+        found = (client.model(name) if chosen is None else client.configure(name, chosen)).settings
+    rows = [(check, "off" if limit is None else limit) for check, limit in found.checks]
+    display.listing(json, found, ["check", "limit"], rows)
 
 
 @group.command()

@@ -104,7 +104,7 @@ def show_evaluation(result: EvaluationResult) -> None:
         for s in result.scores
     ]
     table(["score", *(["before", "after"] if tried else ["value"]), "95% interval", "n"], rows)
-    if trial := result.trial:
+    if (trial := result.trial) and trial.edits:
         say(f"Tried on scratch copies in {trial.seconds:.1f} s. The model is unchanged.")
     _warnings(result.warnings)
 

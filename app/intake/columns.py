@@ -31,6 +31,9 @@ _NAMES = {
     "neighbors": [
         "neighbor neighbors neighbour neighbours neighborhood_prompts neighbourhood_prompts locality_prompt"
     ],
+    "wordings": ["wording wordings"],
+    "protect": ["protect protect_prompt protect_prompts"],
+    "form": ["form"],
     "system_prompt": ["system_prompt"],
     "aliases": ["alias aliases"],
     "ref": ["ref", "id case_id known_id", "reference key ticket"],

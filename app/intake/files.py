@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from factpatch.app.errors import Invalid, message_of
 from factpatch.app.intake import delimited, documents
 from factpatch.app.intake.benchmarks import benchmark
-from factpatch.app.intake.columns import check_choice, lists_subjects, match, no_prompt
+from factpatch.app.intake.columns import check_choice, fields_named, lists_subjects, match, no_prompt
 from factpatch.app.intake.layouts import Item, Layout
 from factpatch.app.intake.limits import check_size, unreadable
 from factpatch.app.intake.records import Record, Table
@@ -27,7 +27,7 @@ from factpatch.app.schemas.datasets import (
     describe_rows,
 )
 from factpatch.models.specs.evaluations import Case
-from factpatch.models.specs.facts import Query
+from factpatch.models.specs.facts import Form, Query
 
 _TABLES = {".csv", ".tsv", ".tab"}
 _DOCUMENTS = {".json", ".jsonl", ".ndjson"}
@@ -119,8 +119,9 @@ def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
     known = None if chosen else benchmark(table.names, first)
     if known and known.columns is None:
         return known
-    columns = match(table.names, chosen)
-    if lists_subjects(table.names, chosen):
+    names = [name for name in table.names if not _is_another_form(name, table, chosen)]
+    columns = match(names, chosen)
+    if lists_subjects(names, chosen):
         subjects = {"text": lambda record: record[columns["subject"][0]].texts()}
         return Layout("subjects", kind="text", fields=subjects, columns={"subject": columns["subject"]})
     if "prompt" not in columns:
@@ -136,6 +137,14 @@ def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
         used = {field: columns[field] for field in ("prompt", "choices", "target")}
         return Layout("table", kind="choices", columns=used)
     return replace(known or Layout("table"), columns=columns)
+
+
+def _is_another_form(name: str, table: Table, chosen: Mapping[str, str]) -> bool:
+    """A column `form` may as well hold tax forms or dosage forms. Then no cell says chat or plain."""
+    if "form" in chosen or fields_named([name], chosen) != {"form"}:
+        return False
+    cells = [record.get(name) for _, record in table.records if not isinstance(record, Fault)]
+    return not any(isinstance(cell, str) and cell.strip().lower() in get_args(Form) for cell in cells)
 
 
 _Good = dict[int, tuple[int, Sequence[Item]]]

@@ -124,7 +124,7 @@ class Layout:
             if name in LISTS:
                 cells[name] = [text for column in columns for text in record[column].split()]
             elif text := record[columns[0]].text():
-                cells[name] = text
+                cells[name] = text.lower() if name == "form" else text
         return cells
 
     def _questions(self, record: Value) -> list[Question]:

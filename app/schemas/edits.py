@@ -35,6 +35,8 @@ class EditRequest(EditSpec):
     """The id of a dataset of facts, in place of `facts`."""
     facts_from: ModelRef | None = None
     """A revision whose active facts are written, in place of `facts`. Its model may be retired."""
+    writer: Text | None = None
+    """An endpoint's name in the operator's settings. It adds to each fact's `wordings` and `protect`."""
     dry_run: bool = False
     """Make and check the edit, but append no revision. `/edits/{id}/commit` does that later."""
     note: Text | None = None
@@ -43,6 +45,12 @@ class EditRequest(EditSpec):
     @model_validator(mode="after")
     def _one_source_of_facts(self) -> Self:
         one_of(self, "facts", "dataset", "facts_from")
+        return self
+
+    @model_validator(mode="after")
+    def _writer_is_of_use(self) -> Self:
+        if self.writer is not None and self.method not in {"auto", "precise"}:
+            raise ValueError(f"{self.method} does not train on what a `writer` adds; use auto or precise")
         return self
 
 

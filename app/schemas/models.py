@@ -7,6 +7,7 @@ from factpatch.app.schemas.common import Fate, Name, Page, ProblemDetails, Versi
 from factpatch.app.schemas.tags import Tag
 from factpatch.models.specs.base import Phrase, Spec, Text
 from factpatch.models.specs.checkpoints import CheckpointInfo
+from factpatch.models.specs.edits import Checks
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.fates import FactStatus as FactStatus
 
@@ -25,6 +26,13 @@ class Registration(Spec):
     """A Hugging Face repository, or a folder under the model roots."""
 
 
+class ModelSettings(Spec):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"checks": {"held": 1}}]})
+
+    checks: Checks = Checks()
+    """Each applies to the model's edits that do not set it themselves."""
+
+
 class Model(View):
     name: str
     source: str
@@ -35,6 +43,7 @@ class Model(View):
     checkpoint: CheckpointInfo | None
     calibration: dict[str, JsonValue] | None
     """The layers and scales that were chosen for a model with no preset, and their scores."""
+    settings: ModelSettings = ModelSettings()
     job: str
     """The job that registers it."""
     error: ProblemDetails | None

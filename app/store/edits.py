@@ -1,5 +1,7 @@
 """An edit's way into the queue, and its way into the history."""
 
+from collections.abc import Sequence
+
 from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -38,9 +40,10 @@ def submit(session: Session, request: EditRequest, if_match: int | None = None) 
             "head-moved",
             f"The edit expects revision {stale.pop()}, but {name} is at {head}. Only the head can be edited.",
         )
+    checks = models.settings(model).checks.model_copy(update=request.checks.model_dump(exclude_unset=True))
     return jobs.add(
         session,
-        request,
+        request.model_copy(update={"checks": checks}),
         kind="edit",
         label=f"previewing an edit of {name}" if request.dry_run else f"editing {name}",
         model=name,
@@ -49,6 +52,12 @@ def submit(session: Session, request: EditRequest, if_match: int | None = None) 
         ordered=not request.dry_run,
         waiting_for=registering,
     )
+
+
+def keep_suggestions(job: JobRow, facts: Sequence[Fact], writer_model: str) -> None:
+    """An edit starts again whenever it lacks an artifact, and a writer may be paid by the call."""
+    job.request = job.request | {"writer_model": writer_model}
+    job.bulk = {"facts": [fact.model_dump(mode="json") for fact in facts]}
 
 
 def commit(session: Session, job: JobRow, parent: int, report: EditReport, patch: str | None) -> None:

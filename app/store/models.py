@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from factpatch.app.errors import Conflict, Gone, NotFound
 from factpatch.app.schemas.common import split_ref
 from factpatch.app.schemas.jobs import ACTIVE
-from factpatch.app.schemas.models import FactStatus, ModelStatus, Registration, RevisionHealth
+from factpatch.app.schemas.models import FactStatus, ModelSettings, ModelStatus, Registration, RevisionHealth
 from factpatch.app.store import jobs
 from factpatch.app.store.tables import JobRow, ModelRow, RevisionRow, TagRow, now
 from factpatch.models.specs.checkpoints import CheckpointInfo
@@ -120,6 +120,16 @@ def pin(session: Session, job: JobRow, checkpoint: CheckpointInfo) -> None:
         RevisionRow(model=model.name, number=0, kind="base", digest=digest, origin=0, tail=[], **made)
     )
     jobs.succeed(session, job, checkpoint)
+
+
+def settings(model: ModelRow) -> ModelSettings:
+    return ModelSettings.model_validate(model.settings or {})
+
+
+def configure(session: Session, name: str, chosen: ModelSettings) -> ModelRow:
+    model, _ = usable(session, name)
+    model.settings = chosen.model_dump(mode="json", exclude_unset=True)
+    return model
 
 
 def retire(session: Session, name: str) -> ModelRow:

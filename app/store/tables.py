@@ -65,6 +65,8 @@ class ModelRow(Row):
     head: Mapped[int | None]
     created_at: Mapped[Created]
     retired_at: Mapped[datetime | None]
+    settings: Mapped[Json | None]
+    """Only what was set, so that the rest follows the defaults of later releases."""
     tags: Mapped[dict[str, "TagRow"]] = relationship(
         collection_class=attribute_keyed_dict("name"), cascade="all, delete-orphan"
     )

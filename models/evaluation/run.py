@@ -45,6 +45,10 @@ def report(
     warnings += [f"There is no {name}: it needs {DEFINITIONS[name].needs}." for name in absent]
     if (trial := observed.trial) and trial.rejected:
         warnings.append(f"{trial.rejected} of {trial.edits} edits were rejected, and are scored as not made.")
+    if spec.method == "prompt":
+        warnings.append(
+            "The baseline prompt makes no edit, so no gate applies and perplexity does not change."
+        )
     facts = [
         CaseReport(
             ref=case.ref,

@@ -229,8 +229,9 @@ class Scorer:
         return prompt[-max(self.lm.context - answer, self.lm.context // 2) :]
 
 
-def check_lengths(lm: LanguageModel, spec: EvaluationSpec) -> None:
-    for place, case in enumerate(spec.facts):
+def check_lengths(lm: LanguageModel, spec: EvaluationSpec, places: Sequence[int]) -> None:
+    for place in places:
+        case = spec.facts[place]
         fact = written(case, spec)
         longest = max([case.prompt, *case.paraphrases, *case.neighbors, *case.distracted_neighbors], key=len)
         for target in filter(None, (case.target, case.previous)):

@@ -10,8 +10,10 @@ from pydantic import ValidationError
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors.base import Editor
 from factpatch.models.evaluation.measurements import Measurements
+from factpatch.models.evaluation.prompting import prompted
 from factpatch.models.evaluation.scorer import Scorer, check_lengths
 from factpatch.models.history import advance
+from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import windows
 from factpatch.models.probes import gate_text
 from factpatch.models.progress import Progress, silent, within
@@ -59,14 +61,14 @@ def run_trials(
     )
     if spec.method is not None and not spec.facts:
         raise Refusal("no-facts", "A method needs facts to write. Give some.", field="facts")
-    check_lengths(revision.lm, spec)
-    corpus, observed = _corpus(revision, spec), Observed(spec)
     places = range(len(spec.facts))
+    check_lengths(revision.lm, spec, places)
+    corpus, observed = _corpus(revision, spec), Observed(spec)
 
     def examine(
-        state: Revision, measured: Measurements, own: Sequence[int], part: Shared, progress: Progress
+        lm: LanguageModel, measured: Measurements, own: Sequence[int], part: Shared, progress: Progress
     ) -> Measurements:
-        scorer = Scorer(state.load(), spec, measured, progress)
+        scorer = Scorer(lm, spec, measured, progress)
         scorer.facts(own)
         scorer.questions(part.questions)
         scorer.choices([(choice.model_dump_json(), choice) for choice in part.choices])
@@ -75,20 +77,25 @@ def run_trials(
 
     try:
         if spec.method is None:
-            examine(revision, observed.after, places, shared, progress)
+            examine(revision.load(), observed.after, places, shared, progress)
             return observed
         batches = spec.batches()
         copies = [batches] if spec.mode == "sequence" else [[batch] for batch in batches]
         owned = [[place for batch in copy for place in batch] for copy in copies]
         for copy, own, part in zip(copies, owned, _share_out(shared, spec, owned), strict=True):
+            if spec.method == "prompt":
+                step = within(progress, own[0], len(places), "trying the method") if copies[1:] else progress
+                examine(_prompted(revision, spec, own), observed.after, own, part, step)
+                observed.trial = Trial(edits=0, rejected=0, seconds=0, options={})
+                continue
             state, step = revision, progress
             for batch in copy:
                 if len(batches) > 1:
                     step = within(progress, len(observed.edits), len(places), "trying the method")
                 state = _try(state, batch, observed, editor, step)
-            examine(state, observed.after, own, part, step if len(copies) > 1 else progress)
+            examine(state.load(), observed.after, own, part, step if len(copies) > 1 else progress)
         # Last, since an edit that lacks an artifact starts the work again.
-        observed.before = before or examine(revision, Measurements(), places, shared, progress)
+        observed.before = before or examine(revision.load(), Measurements(), places, shared, progress)
         return observed
     finally:
         revision.load()
@@ -104,6 +111,16 @@ def _corpus(revision: Revision, spec: EvaluationSpec) -> list[list[int]]:
             rows.append(row[:left])
         left -= len(row)
     return rows
+
+
+def _prompted(revision: Revision, spec: EvaluationSpec, own: Sequence[int]) -> LanguageModel:
+    lm = prompted(revision.load(), [spec.facts[place] for place in own])
+    try:
+        check_lengths(lm, spec, own)
+    except Refusal as refusal:
+        remedy = "That is with the facts ahead of it: give a smaller `batch_size`, in the mode `batch`."
+        raise Refusal(refusal.code, f"{refusal.message} {remedy}", field="batch_size") from refusal
+    return lm
 
 
 def _try(

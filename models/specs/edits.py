@@ -44,6 +44,7 @@ class EditSpec(Spec):
     options: AnyOptions = Field(default={}, validate_default=True)
     """The method's options."""
     checks: Checks = Checks()
+    """In the service, one that is left out is taken from the model's settings."""
     system_prompt: Phrase | None = None
     """The system prompt under which a chat model will be asked."""
 

@@ -50,6 +50,7 @@ Metric = Literal[
 QuestionKind = Literal[
     "portability", "sub_question", "unrelated", "source", "target", "same_subject", "translation"
 ]
+Baseline = Literal["prompt"]
 Mode = Literal["single", "batch", "sequence"]
 Unit = Literal["share", "cosine", "bits", "perplexity"]
 _FACTS = TypeAdapter[list[Fact]](Facts)
@@ -102,8 +103,9 @@ class Case(Fact):
 
 class EvaluationSpec(Spec):
     facts: list[Case] = Field(default_factory=list)
-    method: Method | None = None
-    """An editor to try on scratch copies. With none, the revision is scored as it is."""
+    method: Method | Baseline | None = None
+    """An editor to try on scratch copies. The baseline `prompt` edits nothing, and states the facts in the
+    system prompt, or ahead of plain text. With none, the revision is scored as it is."""
     options: AnyOptions = Field(default={}, validate_default=True)
     """The method's options."""
     mode: Mode = "batch"
@@ -126,15 +128,17 @@ class EvaluationSpec(Spec):
     @field_validator("options", mode="before")
     @classmethod
     def _options_of_the_method(cls, value: Any, info: ValidationInfo) -> Any:
-        if info.data.get("method") is None:
+        if info.data.get("method") in (None, "prompt"):
             return AutoOptions()
         return OPTIONS[info.data["method"]].model_validate(value)
 
     @model_validator(mode="before")
     @classmethod
     def _options_need_a_method(cls, data: Any) -> Any:
-        idle = isinstance(data, dict) and data.get("method") is None
+        idle = isinstance(data, dict) and data.get("method") in (None, "prompt")
         if idle and data.get("options") not in (None, {}, AutoOptions(), AutoOptions().model_dump()):
+            if data.get("method"):
+                raise ValueError("the baseline `prompt` has no `options`; leave them out")
             raise ValueError("`options` belong to a `method`; give one, or leave them out")
         return data
 

@@ -105,6 +105,13 @@ class Fact(Query):
         )
 
 
+class Suggestions(Spec):
+    """What a writer proposes for a fact."""
+
+    wordings: list[Phrase]
+    protect: list[Phrase]
+
+
 class WrittenFact(Spec):
     """A fact as it went into a model: all that is needed to ask for it or to write it again."""
 

@@ -286,3 +286,19 @@ def test_a_file_past_a_limit_is_refused(monkeypatch, limit, name):
 def test_a_corpus_reads_the_same_whatever_saved_it(line_end):
     contents = read(f"Question{line_end}Zürich, Bern".encode("utf-8-sig"), "a.txt")
     assert (contents.kind, contents.items) == ("text", ["Question\nZürich, Bern"])
+
+
+def test_a_sheet_gives_wordings_prompts_to_protect_and_forms():
+    rows = "prompt,target,Wording 1,Wording 2,Protect,Form,paraphrase\n"
+    rows += "A is,x,B,C,D|E,Chat,\nF is,y,G,,,,g\nH is,z,,,,sms,\n"
+    contents = read_file(rows.encode(), "facts.csv")
+    [fact] = contents.items
+    assert (fact.wordings, fact.protect, fact.form) == (["B", "C"], ["D", "E"], "chat")
+    both, unknown = (row.message for row in contents.bad_rows)
+    assert "in both `wordings` and `paraphrases`" in both
+    assert "'plain' or 'chat'" in unknown
+
+
+def test_a_column_of_other_forms_is_not_read():
+    contents = read_file(b"prompt,target,form\nThe dose of A is,5 mg,tablet\n", "facts.csv")
+    assert (contents.bad_rows, contents.reading.ignored) == ([], ["form"])

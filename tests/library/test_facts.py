@@ -9,14 +9,18 @@ from pydantic import ValidationError
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors.base import Editor
 from factpatch.models.evaluation import run
+from factpatch.models.evaluation.prompting import prompted
 from factpatch.models.evaluation.trials import run_trials
 from factpatch.models.lm.forms import example_of, prompt_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.local import LocalSupplies
+from factpatch.models.notebook import Editable, Refusal, facts_prompt
+from factpatch.models.probes.suggestions import with_suggestions
+from factpatch.models.probes.templates import relations
 from factpatch.models.specs.edits import EditSpec
 from factpatch.models.specs.evaluations import EvaluationSpec
-from factpatch.models.specs.facts import Fact, WrittenFact
+from factpatch.models.specs.facts import Fact, Suggestions, WrittenFact
 from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
 from tests.tiny import tiny_model
 
@@ -124,3 +128,88 @@ def test_a_reply_that_runs_on_is_taught_to_end(rambling):
         lambda _, facts, *rest: taught.append(example_of(rambling.lm, facts[0])) or Patch(),
     )
     assert taught[1].labels == [*taught[0].labels, rambling.lm.tokenizer.end_of_turn]
+
+
+def test_a_writers_suggestions_join_the_users_unless_they_would_spoil_a_check():
+    own = Fact(**FRANCE, wordings=["Paris, or"], paraphrases=[VISIT], neighbors=["The capital of Peru is"])
+    [capital] = [relation for relation in relations() if "capital" in relation.nouns]
+    checks = [
+        t.replace("{}", "France") for q in (False, True) for t in capital.templates("checking", questions=q)
+    ]
+    suggested = {
+        own.identity: Suggestions(
+            wordings=[
+                "France is ruled from",
+                "france is ruled from?",
+                VISIT.lower(),
+                "Is Rome in France?",
+                *checks,
+            ],
+            protect=[
+                "The capital of Peru is:",
+                SPAIN["prompt"],
+                "Spain is ruled from",
+                "France trades most with",
+            ],
+        ),
+        Fact(**SPAIN).identity: Suggestions(
+            wordings=["Spain is ruled from"], protect=[f"{n} is" for n in range(99)]
+        ),
+    }
+    first, second = EditSpec(facts=with_suggestions([own, Fact(**SPAIN)], suggested)).facts
+    assert (first.wordings, first.protect) == (
+        ["Paris, or", "France is ruled from"],
+        ["France trades most with"],
+    )
+    assert (second.wordings, len(second.protect)) == (["Spain is ruled from"], 16)
+
+
+def test_a_notebooks_writer_is_a_function():
+    editable = Editable(*tiny_model(taught=False))
+    report = editable.edit(
+        [FRANCE],
+        Editor("idle", lambda *_: Patch()),
+        writer=lambda fact: {"wordings": [f"{fact.subject} is ruled from"], "protect": []},
+    )
+    assert report.facts[0].wordings == ("France is ruled from",)
+
+
+def test_the_baseline_states_each_fact_once_after_the_system_prompt():
+    facts = [
+        Fact(**FRANCE),
+        Fact(prompt="How much is it?", target="$79."),
+        Fact(**FRANCE | {"target": "Oslo"}),
+    ]
+    assert facts_prompt(facts, "Be brief.") == (
+        "Be brief.\n\nThese facts are true:\nThe capital of France is Oslo.\nHow much is it? $79."
+    )
+
+
+def test_the_baseline_puts_the_facts_in_a_chats_system_prompt_and_ahead_of_plain_text(chat):
+    facts = [Fact(**FRANCE)]
+    bare, tokenizer = chat.lm.tokenizer, prompted(chat.lm, facts).tokenizer
+    assert tokenizer.question("Where?", "Be brief.") == bare.question(
+        "Where?", facts_prompt(facts, "Be brief.")
+    )
+    plain = tokenizer.plain(VISIT)
+    assert plain.tokens == bare.plain(f"{facts_prompt(facts)}\n\n{VISIT}").tokens
+    assert tokenizer.continuation(plain, "Rome") == bare.continuation(bare.plain(VISIT), "Rome")
+    assert bare.plain(VISIT).text == VISIT
+
+
+@pytest.mark.parametrize(("mode", "together"), [("single", False), ("batch", True), ("sequence", True)])
+def test_the_baseline_scores_the_model_that_reads_the_facts_and_edits_nothing(base, mode, together):
+    facts = [Fact(prompt=f"The city of {name} is", target="Rome") for name in ("Peru", "Japan")]
+    spec = EvaluationSpec(facts=[*map(dict, facts)], method="prompt", mode=mode, metrics=["generates"])
+    report = run.report(run_trials(base, spec))
+    texts = [f"{facts_prompt(facts if together else [fact])}\n\n{fact.prompt}" for fact in facts]
+    assert [case.answer for case in report.facts] == [says(base, text, 5) for text in texts]
+    assert (report.trial.edits, report.score("generates").before.value) == (0, 0)
+
+
+def test_the_baseline_refuses_options_and_more_facts_than_the_model_can_read(base):
+    with pytest.raises(ValidationError, match="has no `options`"):
+        EvaluationSpec(facts=[FRANCE], method="prompt", options={"seed": 1})
+    many = [{"prompt": f"The capital of {number} is", "target": "Rome"} for number in range(40)]
+    with pytest.raises(Refusal, match="smaller `batch_size`"):
+        run_trials(base, EvaluationSpec(facts=many, method="prompt"))

@@ -177,3 +177,32 @@ def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, 
 )
 def test_a_mistake_is_named_before_any_work_starts(run, arguments, code, cause):
     assert cause in " ".join(run(*arguments, code=code).err.replace("│", " ").split())
+
+
+def test_a_fact_takes_wordings_and_a_form_and_its_models_checks(run, name):
+    assert (
+        run("models", "settings", name, "--checks", EASY_FLAGS[-1], "--json").json["checks"]["perplexity"]
+        is None
+    )
+    assert "off" in run("models", "settings", name).out
+    assert "checks.held" in run("models", "settings", name, "--checks", '{"held": 2}', code=2).err
+    own = [
+        "--wording",
+        "France is in",
+        "--wording",
+        "In France",
+        "--protect",
+        "France has",
+        "--form",
+        "plain",
+    ]
+    result = run("edit", name, FRANCE, "Rome", *own, *EASY_FLAGS[:-2], "--json").json
+    [written] = result["facts"]
+    assert (written["wordings"], written["protect"]) == (["France is in", "In France"], ["France has"])
+    assert (written["form_stated"], result["outcome"]) == (True, "applied")
+    assert "wordings column" in " ".join(
+        run("edit", name, "facts.csv", *own[:2], code=2).err.replace("│", "").split()
+    )
+    assert "no endpoint 'who'" in run("edit", name, FRANCE, "Rome", "--writer", "who", code=1).err
+    tried = run("evaluate", name, sheet(row("Peru", "Oslo")), "--method", "prompt", "--metrics", "generates")
+    assert "before" in tried.out and "makes no edit" in tried.out + tried.err

@@ -3,20 +3,16 @@
 import csv
 import io
 import json
-from contextlib import contextmanager
 
 import pytest
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
 
-from factpatch.app import listening
 from factpatch.app.api import datasets
 from factpatch.app.errors import Problem
 from factpatch.app.intake import limits
-from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.app.store.blobs import Blobs
 from factpatch.workers import endpoints
 from tests.service.api import fact, ok, query, refused, result_of
+from tests.service.endpoint import scripted
 from tests.service.site import on_sqlite
 from tests.tiny import EASY_OPTIONS
 
@@ -147,22 +143,6 @@ def test_an_evaluation_that_cannot_be_done_is_refused(api, fields, cause):
     assert cause in refused(api.post("/evaluations", json={"model": "any", **fields}), 422)["detail"]
 
 
-@contextmanager
-def judge(*replies):
-    """An endpoint that gives these replies in turn, and the requests that it got."""
-    app, requests, turns = FastAPI(), [], iter(replies)
-
-    @app.post("/v1/chat/completions")
-    async def chat(request: Request):
-        requests.append((request.headers["authorization"], await request.json()))
-        status, said = next(turns)
-        return JSONResponse({"choices": [{"message": {"content": said}}]}, status)
-
-    with listening.bind("127.0.0.1", 0) as listener, listening.serving(app, listener):
-        url = listening.url_of(listener, anywhere="localhost")
-        yield Endpoint(url=f"{url}/v1", model="wise", api_key="secret"), requests
-
-
 @on_sqlite
 def test_the_operators_endpoint_judges_and_is_asked_again_when_it_is_busy(site, api, model, monkeypatch):
     monkeypatch.setattr(endpoints, "_PAUSES", (0,))
@@ -170,7 +150,7 @@ def test_the_operators_endpoint_judges_and_is_asked_again_when_it_is_busy(site, 
         {"kind": "sub_question", "prompt": fact(c)["prompt"], "answers": ["Atlantis"]}
         for c in ("Peru", "Japan")
     ]
-    with judge((429, ""), (200, "**Yes**"), (200, "No.")) as (endpoint, requests):
+    with scripted((429, ""), (200, "**Yes**"), (200, "No.")) as (endpoint, requests):
         monkeypatch.setitem(site.settings.endpoints, "wise", endpoint)
         job = evaluate(site, model, facts=[fact(questions=subs)], metrics=["factscore"], judge="wise")
         assert api.items("/endpoints") == [{"name": "wise", "model": "wise"}]
@@ -186,7 +166,7 @@ def test_the_operators_endpoint_judges_and_is_asked_again_when_it_is_busy(site, 
 )
 def test_a_judge_that_gives_no_verdict_fails_the_work_and_its_key_is_not_shown(reply, cause):
     with (
-        judge(reply) as (endpoint, _),
+        scripted(reply) as (endpoint, _),
         endpoints.connected(endpoint) as remote,
         pytest.raises(Problem, match=cause) as raised,
     ):
