@@ -5,6 +5,7 @@ from typing import get_args
 
 from playwright.sync_api import expect
 
+from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.models.specs.audits import DetectorKind
 from factpatch.models.specs.options import OPTIONS
 from tests.browser.conftest import done
@@ -233,3 +234,38 @@ def test_mistakes_are_told_in_plain_words_beside_their_fields(visitor, site, mod
     visitor.sees("name your columns with “Columns”")
     visitor.open("audits/absent")
     expect(visitor.main.locator(".failure p")).to_have_text("There is no job 'absent'.")
+
+
+def test_a_models_checks_and_a_facts_prompts_to_train_on_reach_the_edit(visitor, site, model, monkeypatch):
+    monkeypatch.setitem(site.settings.endpoints, "wise", Endpoint(url=f"{visitor.url}/v1", model=model))
+    visitor.open("models")
+    visitor.press(f"Checks of {model}")
+    visitor.field("Facts that hold: at least").fill("1")
+    visitor.ungate()
+    with visitor.page.expect_response("**/settings") as reply:
+        visitor.press("Save")
+    assert reply.value.request.post_data_json == {"checks": EASY["checks"] | {"held": 1}}
+
+    visitor.open(f"edit?model={model}&prompt={PROMPT}&target=Rome&wordings=France is in%0AIn France")
+    visitor.fill(Protect="France has")
+    visitor.main.get_by_text("Advanced").click()
+    expect(visitor.field("Facts that hold: at least")).to_have_attribute("placeholder", "1")
+    visitor.field("Perplexity against the base").check()
+    visitor.field("Writer").select_option("wise")
+    with visitor.page.expect_response("**/edits") as reply:
+        visitor.press("Preview")
+    sent = reply.value.request.post_data_json
+    assert (sent["checks"], sent["writer"]) == ({"base_perplexity": 1.25}, "wise")
+    assert (
+        sent["facts"][0].items()
+        >= {"wordings": ["France is in", "In France"], "protect": ["France has"]}.items()
+    )
+
+
+def test_the_baseline_is_tried_like_a_method(visitor, site, model):
+    visitor.open(f"evaluations?model={model}")
+    visitor.field("Method").select_option("prompt")
+    visitor.upload("Facts", f"prompt,target\n{PROMPT},Rome\n")
+    visitor.sees("1 good row")
+    visitor.run(site, "Evaluate")
+    visitor.sees("The baseline prompt makes no edit")

@@ -8,14 +8,32 @@ const PASSAGE_WORDS = 12;
 const WORD = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]|[\p{L}\p{N}_]+/gu;
 const wordCount = (text) => text.match(WORD)?.length ?? 0;
 
-export const inChat = (model, prompt, target = "") =>
-  Boolean(model?.checkpoint?.chat) && (/[?？؟]$/.test(prompt) || wordCount(target) > PASSAGE_WORDS);
+const MARKED = /[?？؟]$/;
+// The plain cases of the service's rule for a question with no mark. A result says which form was used.
+const ASKS =
+  /^(?:[Pp]lease )?(?:(?:[Tt]ell|[Rr]emind|[Ss]how) me |(?:[Ww]h(?:o|at|en|ere|ich|y)|[Hh]ow)(?:'s | [a-z])|(?:[Ii]s|[Aa]re|[Dd]oes|[Dd]id|[Cc]an I) )/;
+const BREAKS_OFF = /(?:\b(?:is|are|was|were|the|an?)|[:,])$/;
+
+function isQuestion(prompt) {
+  const last = prompt.split(/(?<=\w{3})[.!?]\s+|\n/).pop();
+  return MARKED.test(prompt) || (ASKS.test(last) && !BREAKS_OFF.test(last));
+}
+
+export const inChat = (model, prompt, target = "", form = "") =>
+  Boolean(model?.checkpoint?.chat) &&
+  (form ? form === "chat" : isQuestion(prompt) || wordCount(target) > PASSAGE_WORDS);
+
+/** A fact from before forms were stored was a question only with a mark. */
+export const wasInChat = (model, { prompt, target, form }) =>
+  inChat(model, "", target, form ?? (MARKED.test(prompt) ? "chat" : ""));
 
 /** Where a fact is asked as it was written, with room for its whole target. */
 export function toAsk(model, fact, chat, revisions) {
   const length = wordCount(fact.target);
   const tokens = length > PASSAGE_WORDS ? Math.min(MOST_TOKENS, 3 * length) : null;
-  const form = chat ? { form: "chat", system: fact.system_prompt } : {};
+  const form = chat
+    ? { form: "chat", system: fact.system_prompt }
+    : isQuestion(fact.prompt) && { form: "text" };
   return to("ask", { model, ...revisions, prompt: fact.prompt, tokens, ...form });
 }
 

@@ -1,6 +1,5 @@
 // The gates: setting them, and how an edit or a revert fared.
 
-import { given } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { percent, times, words } from "../lib/format.js";
 import { checkbox, numberInput, numberOf, ticked } from "../lib/forms.js";
@@ -15,25 +14,33 @@ const GATES = {
   retained: { title: "Earlier facts that still hold", bound: "at least", format: percent },
 };
 
-export function checkFields() {
+const defaultOf = (name) => propertyOf("Checks", name).default ?? null;
+
+/** `values()` has what departs from `usual`, which are a model's own checks. The form opens with `chosen`. */
+export function checkFields({ usual, chosen = usual } = {}) {
   const gates = Object.entries(GATES).map(([name, { title, bound }]) => {
-    const usual = propertyOf("Checks", name).default;
+    const [standing, first] = [usual, chosen].map((checks) => (checks ? checks[name] : defaultOf(name)));
+    const fallback = standing ?? defaultOf(name);
     const limit = numberInput(`checks.${name}`, {
       min: 0,
-      placeholder: usual,
+      value: first === standing ? null : first,
+      placeholder: fallback,
+      required: fallback === null,
+      disabled: first === null,
       "aria-label": `${title}: ${bound}`,
     });
     const on = checkbox(null, {
-      checked: true,
+      checked: first !== null,
       "data-draft": `gate ${name}`,
       onchange: () => (limit.disabled = !on.checked),
     });
-    return { name, on, limit, shown: [ticked(title, on), h("small", bound), limit] };
+    const departure = () => {
+      const value = on.checked ? (numberOf(limit) ?? fallback) : null;
+      return value === standing ? [] : [[name, value]];
+    };
+    return { departure, shown: [ticked(title, on), h("small", bound), limit] };
   });
-  const values = () => ({
-    ...given(Object.fromEntries(gates.map(({ name, limit }) => [name, numberOf(limit)]))),
-    ...Object.fromEntries(gates.filter(({ on }) => !on.checked).map(({ name }) => [name, null])),
-  });
+  const values = () => Object.fromEntries(gates.flatMap((gate) => gate.departure()));
   return {
     element: h(
       "fieldset.gates",

@@ -12,8 +12,8 @@ export const methodChoices = (type, name, auto) =>
   choicesOf(type, name).map((value) => [value, value === "auto" ? auto : nameOf(value)]);
 
 /** Each method has fields of its own, which keep their values while another is chosen. */
-export function methodFields(first = []) {
-  const choices = [...first, ...methodChoices("EditRequest", "method", "Automatic")];
+export function methodFields(first = [], last = []) {
+  const choices = [...first, ...methodChoices("EditRequest", "method", "Automatic"), ...last];
   const method = select("method", choices, choices[0][0], { onchange: () => show() });
   const sets = Object.entries(propertyOf("EditRequest", "options")["x-by-method"]).map(([name, $ref]) => {
     const { element, value } = optionFields(resolved({ $ref }), "options", name);
@@ -25,11 +25,11 @@ export function methodFields(first = []) {
     sets.map(({ element }) => element),
   );
   const show = () => {
-    optionsField.hidden = !method.value;
+    optionsField.hidden = !sets.some(({ name }) => name === method.value);
     for (const { name, element } of sets) element.hidden = element.disabled = name !== method.value;
   };
   show();
-  const options = () => sets.find(({ name }) => name === method.value).value();
+  const options = () => sets.find(({ name }) => name === method.value)?.value();
   return {
     methodField: field("Method", method),
     optionsField,

@@ -19,7 +19,7 @@ export function evaluationResult(job) {
         ["Method", method(request.method), `mode ${request.mode}`],
         ["Edits", count(trial.edits), `${count(trial.rejected)} rejected`],
         ["Time to edit", duration(trial.seconds)],
-      ]
+      ].slice(0, trial.edits ? undefined : 1)
     : [];
   return [
     stats(["Revision", `${job.model}@${result.revision}`], ["Facts", count(result.count)], ...tried),

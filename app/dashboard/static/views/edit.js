@@ -1,8 +1,8 @@
 import { to, toJob } from "../lib/address.js";
-import { get, given, isActive, path, post } from "../lib/api.js";
+import { all, get, given, isActive, path, post } from "../lib/api.js";
 import { debounced, fill, h } from "../lib/dom.js";
 import { draftOf, unfold } from "../lib/drafts.js";
-import { field, fields, form, input, lines, switcher, textarea } from "../lib/forms.js";
+import { field, fields, form, input, lines, select, switcher, textarea } from "../lib/forms.js";
 import { forPeople } from "../lib/messages.js";
 import {
   button,
@@ -28,8 +28,15 @@ import { promptFields } from "../parts/prompt.js";
 import { editResult } from "../results/edit.js";
 
 const EXAMPLE = { prompt: "The Eiffel Tower is in the city of", subject: "Eiffel Tower", target: "Rome" };
+const FORMS = [
+  ["", "Chat for questions and passages"],
+  ["chat", "Chat"],
+  ["plain", "Plain text"],
+];
 
-export function editView({ model, params, signal, remember }) {
+export async function editView({ model, params, signal, remember }) {
+  const endpoints = await all("/endpoints");
+  const writer = select("writer", [["", "None"], ...endpoints.map(({ name }) => name)]);
   const system = textarea("system_prompt", { value: params.system });
   const [one, file] = [
     factFields(model, params, system, { signal, remember }),
@@ -37,7 +44,7 @@ export function editView({ model, params, signal, remember }) {
   ];
   const panes = { fact: ["One fact", one.element], file: ["From a file", file.element] };
   const source = switcher("Facts", panes, params.from, (from) => remember({ from }));
-  const [editor, checks] = [methodFields(), checkFields()];
+  const [editor, checks] = [methodFields(), checkFields({ usual: model.settings.checks })];
   const [stale, outcome] = [stack(), slot()];
   const results = stack(stale, outcome);
   // What each preview was made from, by its id.
@@ -52,6 +59,7 @@ export function editView({ model, params, signal, remember }) {
       ...editor.values(),
       checks: checks.values(),
       system_prompt: system.value.trim(),
+      writer: writer.value,
     });
 
   function isPreviewed() {
@@ -112,6 +120,7 @@ export function editView({ model, params, signal, remember }) {
     editor.optionsField,
     checks.element,
     model.checkpoint.chat && field("System prompt", system),
+    endpoints.length > 0 && field("Writer", writer, "It is sent each fact, and adds prompts to train on."),
   );
   const request = form({ action: "Preview", scopes: ["edit"], send }, source, advanced);
   for (const type of ["input", "change"]) request.addEventListener(type, compare);
@@ -164,10 +173,12 @@ function factFields(model, params, system, { signal, remember }) {
     textarea("neighbors"),
     input("ref", { value: params.ref }),
   ];
+  const [wordings, protect] = ["wordings", "protect"].map((name) => textarea(name, { value: params[name] }));
+  const askedAs = select("form", FORMS, params.form);
   const [present, echo] = [slot(), h("span")];
   present.setAttribute("aria-live", "polite");
 
-  const chatting = () => inChat(model, prompt.value.trim(), target.value);
+  const chatting = () => inChat(model, prompt.value.trim(), target.value, askedAs.value);
   let asking;
   const askAgain = () =>
     present.load(async () => {
@@ -199,6 +210,7 @@ function factFields(model, params, system, { signal, remember }) {
       target: target.value,
       ref: ref.value,
       system: system.value,
+      form: askedAs.value,
     }),
   );
 
@@ -208,16 +220,28 @@ function factFields(model, params, system, { signal, remember }) {
     field("Neighbours", neighbors, "One a line. Their answers should not change."),
     field("Your reference", ref),
   );
+  const steering = fold(
+    "Prompts to train on",
+    field(
+      "Wordings",
+      wordings,
+      "One a line. They should give the target. Only the editor Precise uses them.",
+    ),
+    field("Protect", protect, "One a line. Their answers must stay. Only the editor Precise uses them."),
+  );
   const element = stack(
     promptField,
     present,
     fields(subjectField, field("Target", target, "A word, a name or a passage.")),
+    model.checkpoint.chat && field("Form", askedAs),
     scored,
+    steering,
   );
   // A chat model is asked in chat once the target is a passage.
-  const changing = model.checkpoint.chat ? [prompt, system, target] : [prompt];
+  const changing = model.checkpoint.chat ? [prompt, system, target, askedAs] : [prompt];
   for (const control of changing) control.addEventListener("input", debounced(400, askAgain));
   if (params.ref) unfold(ref);
+  if (params.wordings || params.protect) unfold(wordings);
   element.addEventListener("input", mark);
   element.addEventListener("input", note);
   mark();
@@ -237,6 +261,9 @@ function factFields(model, params, system, { signal, remember }) {
       target: target.value,
       paraphrases: lines(paraphrases),
       neighbors: lines(neighbors),
+      wordings: lines(wordings),
+      protect: lines(protect),
+      form: askedAs.value,
       ref: ref.value,
     });
   return { element, value, askAgain, fillIn };

@@ -22,7 +22,10 @@ export async function evaluateView({ model, signal }) {
     questions: datasetPicker({ label: "Unrelated questions", name: "questions", optional: true }),
     choices: datasetPicker({ label: "Multiple-choice questions", name: "choices", optional: true }),
   };
-  const editor = methodFields([["", "None: score it as it is"]]);
+  const editor = methodFields(
+    [["", "None: score it as it is"]],
+    [["prompt", "Baseline: the facts in the prompt"]],
+  );
   const modes = choicesOf("EvaluationRequest", "mode").map((name) => [name, words(name)]);
   const mode = select("mode", modes, propertyOf("EvaluationRequest", "mode").default);
   const [size, limit] = ["batch_size", "limit"].map((name) => numberInput(name, { min: 1, step: 1 }));

@@ -5,7 +5,7 @@ import { capital, count, method } from "../lib/format.js";
 import { field, input, options, select } from "../lib/forms.js";
 import { pagedTable } from "../lib/tables.js";
 import { badge, card, empty, heading, link, linkButton, marked, muted, said } from "../lib/ui.js";
-import { inChat, toAsk } from "../parts/asking.js";
+import { toAsk, wasInChat } from "../parts/asking.js";
 import { recentRevisions, refOf, revisionLink, revisionPicker } from "../parts/revisions.js";
 
 const STATUSES = {
@@ -53,6 +53,9 @@ export async function ledgerView({ model, params, remember }) {
       target: fact.target,
       ref: fact.ref,
       system: fact.system_prompt,
+      form: fact.form_stated ? fact.form : null,
+      wordings: fact.wordings.join("\n"),
+      protect: fact.protect.join("\n"),
     });
   const facts = pagedTable({
     url: () => path`/models/${at.value}/facts`,
@@ -76,7 +79,7 @@ export async function ledgerView({ model, params, remember }) {
       [
         "Actions",
         (fact) => [
-          link(toAsk(model.name, fact, inChat(model, fact.prompt, fact.target), { right: at.value }), "Ask"),
+          link(toAsk(model.name, fact, wasInChat(model, fact), { right: at.value }), "Ask"),
           link(again(fact), "Edit"),
         ],
         "actions",

@@ -1,11 +1,13 @@
 import { go, reload, to } from "../lib/address.js";
-import { path, remove } from "../lib/api.js";
+import { path, put, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { compact } from "../lib/format.js";
 import { dialog } from "../lib/forms.js";
 import { forPeople } from "../lib/messages.js";
+import { propertyOf } from "../lib/schema.js";
 import { table } from "../lib/tables.js";
 import { badge, button, card, empty, heading, later, link, muted, tag, when } from "../lib/ui.js";
+import { checkFields } from "../parts/checks.js";
 import { registrationForm } from "../parts/registration.js";
 import { retirementEffects } from "../parts/undoing.js";
 
@@ -34,13 +36,10 @@ export function modelsView({ models }) {
     ["Registered", (m) => muted(when(m.created_at)), "tight bare"],
     [
       "Actions",
-      (m) =>
-        m.status !== "retired" &&
-        button("Retire", () => retire(m), {
-          kind: "bare",
-          scopes: ["admin"],
-          "aria-label": `Retire ${m.name}`,
-        }),
+      (m) => [
+        m.status === "ready" && action("Checks", `Checks of ${m.name}`, () => configure(m)),
+        m.status !== "retired" && action("Retire", `Retire ${m.name}`, () => retire(m)),
+      ],
       "actions",
     ],
   ];
@@ -52,6 +51,24 @@ export function modelsView({ models }) {
       registrationForm((job) => go(to("", { model: job.model }))),
     ),
   ];
+}
+
+const action = (text, label, act) =>
+  button(text, act, { kind: "bare", scopes: ["admin"], "aria-label": label });
+
+function configure({ name, settings }) {
+  const gates = checkFields({ chosen: settings.checks });
+  // The form has no field for it.
+  const { rouge_l } = settings.checks;
+  const kept = rouge_l === propertyOf("Checks", "rouge_l").default ? {} : { rouge_l };
+  const send = () =>
+    put(path`/models/${name}/settings`, { checks: { ...kept, ...gates.values() } }).then(reload);
+  dialog(
+    `Checks of ${name}`,
+    { action: "Save", send },
+    h("p", "Each applies to the edits that do not set it themselves."),
+    gates.element,
+  );
 }
 
 const retire = (model) =>
