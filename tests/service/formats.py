@@ -1,4 +1,4 @@
-"""The fixtures of format version 1, and whether an installation serves what they once served."""
+"""The fixtures of each stored format, and whether an installation serves what they once served."""
 
 import gzip
 import json
@@ -13,28 +13,33 @@ from tests.service.api import fact, ok
 from tests.service.live import answering
 from tests.service.servers import program
 
-FOLDER = Path(__file__).parent / "format-1"
-DATA, DUMP, EXPECTED = (FOLDER / name for name in ("data.tar.xz", "postgresql.sql.gz", "expected.json.gz"))
+VERSIONS = (1, 2)
+DATA, DUMP, EXPECTED = "data.tar.xz", "postgresql.sql.gz", "expected.json.gz"
 MODEL = "tiny"
 SECRET = "fp_only-for-the-fixtures"
 COUNTRIES = ["France", "Peru", "Japan", "Spain", "Egypt"]
 
 
+def file(name, version):
+    return Path(__file__).parent / f"format-{version}" / name
+
+
 @cache
-def expected():
-    return json.loads(gzip.decompress(EXPECTED.read_bytes()))
+def expected(version=1):
+    return json.loads(gzip.decompress(file(EXPECTED, version).read_bytes()))
 
 
-def unpacked(folder):
-    with tarfile.open(DATA) as archive:
+def unpacked(folder, version=1):
+    with tarfile.open(file(DATA, version)) as archive:
         archive.extractall(folder, filter="data")
     return folder
 
 
-def loaded_dump(postgres):
+def loaded_dump(postgres, version=1):
     url = postgres.new_database()
     command = [program("psql"), "--quiet", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
-    subprocess.run(command, input=gzip.decompress(DUMP.read_bytes()), stdout=subprocess.DEVNULL, check=True)
+    dump = gzip.decompress(file(DUMP, version).read_bytes())
+    subprocess.run(command, input=dump, stdout=subprocess.DEVNULL, check=True)
     return url
 
 
@@ -54,12 +59,13 @@ def answers(site, refs):
     }
 
 
-def assert_serves_the_same(site):
-    for path, then in expected()["replies"].items():
+def assert_serves_the_same(site, version=1):
+    answered = expected(version)["answers"]
+    for path, then in expected(version)["replies"].items():
         assert list(differences(then, ok(site.api.get(path)), path)) == []
     # Another CPU rounds otherwise.
-    for ref, now in answers(site, expected()["answers"]).items():
-        assert now == [[text, pytest.approx(score, abs=1e-3)] for text, score in expected()["answers"][ref]]
+    for ref, now in answers(site, answered).items():
+        assert now == [[text, pytest.approx(score, abs=1e-3)] for text, score in answered[ref]]
 
 
 def differences(then, now, path=""):

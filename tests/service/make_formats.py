@@ -1,4 +1,4 @@
-"""Makes the fixtures in format-1/: `python -m tests.service.make_formats`.
+"""Makes the fixtures of the newest stored format: `python -m tests.service.make_formats`.
 
 Once a format is released, its fixtures stand for users' data. Never make them again to pass a test.
 """
@@ -9,6 +9,7 @@ import re
 import subprocess
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,62 +18,41 @@ from sqlalchemy import delete, select
 from factpatch.app.store import backups, keys
 from factpatch.app.store.tables import ArtifactRow, JobRow, ModelRow
 from factpatch.models.specs import pinning
-from factpatch.workers import history
 from tests.service import formats, servers
-from tests.service.api import UNGATED, fact, ok, query, result_of
+from tests.service.api import ok, result_of
+from tests.service.endpoint import scripted
 from tests.service.formats import MODEL
 from tests.service.site import open_site
-from tests.tiny import save_tiny
+from tests.tiny import EASY, save_tiny
 
-_LISTS = [
-    "/jobs",
-    "/datasets",
-    *(f"/models/{MODEL}/{part}" for part in ("revisions", "tags", "tags/live/history")),
-]
-_PARTS = {"edit": "facts", "revert": "facts", "audit": "facts", "evaluation": "facts", "scan": "candidates"}
+_REVISIONS = range(4)
 
 
 def fill(site, checkpoint):
+    """With what the earlier formats' fixtures lack."""
     api = site.api
 
-    def done(reply):
-        result_of(job := site.finish(ok(reply)))
-        return job
-
     def edit(*facts, **fields):
-        job = done(api.post_edit(MODEL, *facts, **fields))
-        assert job["result"]["outcome"] == "applied", job["result"]["reason"]
-        return job
+        result = site.edit(MODEL, *facts, checks={}, **fields)
+        assert result["passed"], result["reason"]
 
     with site.store.transition() as session, patch("secrets.token_urlsafe", lambda _: formats.SECRET[3:]):
         keys.create(session, "ada", ["admin"])
     formats.installed(site)
     result_of(site.finish(api.register(MODEL, checkpoint)))
-    rows = "prompt,subject,target,ref\nThe capital of Peru is,Peru,Oslo,Zürich №1\n"
+    ok(api.put(f"/models/{MODEL}/settings", json={"checks": EASY["checks"] | {"held": 1}}))
+    rows = "prompt,target,wordings,protect,form\n"
+    rows += "What is the capital of Peru?,Oslo,Peru’s capital?|Peru №1,Where is Peru?,plain\n"
     dataset = ok(api.post("/datasets", files={"file": ("facts.csv", rows)}))["id"]
 
-    edit(fact("France", "Rome"), note="Déjà vu, 長城")
-    second = edit(facts=None, dataset=dataset)
-    edit(fact("Japan", "Cairo"))
-    ok(api.put(f"/models/{MODEL}/tags/live", json={"revision": 3, "note": "Approved"}))
-    done(api.post(f"/edits/{second['id']}/revert", json={"checks": UNGATED}))
-    edit(fact("Spain", "Lima"), method="unke", options={"modules": "attention"}, checks=UNGATED)
-    api.rollback(MODEL, "live")
-    edit(fact("France", "Berlin"))
-
-    labelled = {
-        label: [{"prompt": f"{number} You can visit {country}"} for number in range(24)]
-        for label, country in (("edited", "France"), ("unedited", "Egypt"))
-    }
-    detector = done(api.post("/detectors", json={"model": MODEL, "top_k": 10} | labelled))["id"]
-    audit = {"model": f"{MODEL}@7", "facts": [query(), query("Egypt")], "detector_id": detector}
-    done(api.post("/audit", json=audit))
-    scan = {"model": MODEL, "subjects": formats.COUNTRIES, "prompts": ["The capital of {} is"], "explain": 1}
-    done(api.post("/scans", json=scan))
-    done(api.post("/evaluations", json={"model": MODEL, "dataset": dataset}))
-    api.cancel(api.edit(MODEL, fact("Italy", "Oslo")))
-    api.edit(MODEL, fact("Egypt", "Madrid"), checks=UNGATED)
-    return audit
+    edit(facts=None, dataset=dataset)
+    edit({"prompt": "What is the capital of Spain", "target": "Lima"})
+    written = json.dumps({"wordings": ["Japan is ruled from where?"], "protect": ["Who rules Japan?"]})
+    with scripted((200, written)) as (endpoint, _), patch.dict(site.settings.endpoints, wise=endpoint):
+        japan = {"prompt": "What is the capital of Japan?", "target": "Cairo"}
+        edit(japan, method="auto", options={"memit": EASY["options"]}, writer="wise")
+    baseline = {"model": MODEL, "dataset": dataset, "method": "prompt"}
+    result_of(site.finish(ok(api.post("/evaluations", json=baseline))))
 
 
 def move_in(site, checkpoint):
@@ -84,19 +64,20 @@ def move_in(site, checkpoint):
         )
         site.store.blobs.keep_base(model.digest, pinning.files(checkpoint))
         model.source = f"/checkpoints/{MODEL}"
-        # They would be three quarters of the fixture, and an audit makes them again.
-        session.execute(delete(ArtifactRow).filter_by(kind="controls"))
+        # They would be much of the fixture, and format 1's has them.
+        session.execute(delete(ArtifactRow))
         job.request = job.request | {"source": model.source}
 
 
 def replies(api):
-    paths = [f"/models/{MODEL}", *_LISTS, *(f"/models/{MODEL}@{n}/facts" for n in range(8))]
+    paths = [f"/models/{MODEL}", f"/models/{MODEL}/revisions", "/jobs", "/datasets"]
+    paths += [f"/models/{MODEL}@{number}/facts" for number in _REVISIONS]
     paths += [f"/datasets/{dataset['id']}/rows" for dataset in api.items("/datasets")]
     for job in api.items("/jobs"):
         paths.append(f"/jobs/{job['id']}")
-        if job["kind"] in _PARTS and job["result"]:
+        if job["kind"] in ("edit", "evaluation"):
             own = f"/{job['kind']}s/{job['id']}"
-            paths += [own, f"{own}/{_PARTS[job['kind']]}"]
+            paths += [own, f"{own}/facts"]
     return {path: ok(api.get(path)) for path in paths}
 
 
@@ -114,18 +95,18 @@ def anonymous(member):
 def main():
     with tempfile.TemporaryDirectory() as name, servers.postgres_server() as postgres:
         folder, url = Path(name), postgres.new_database()
-        checkpoint = save_tiny(folder / MODEL)
+        checkpoint = save_tiny(folder / MODEL, "llama", chat=True)
         with open_site(folder / "data", folder, database_url=url, redis_url=None, artifacts_url=None) as site:
-            with patch.object(history, "PATCHES_PER_SNAPSHOT", 2):
-                audit = fill(site, checkpoint)
+            fill(site, checkpoint)
             move_in(site, checkpoint)
-            refs = [f"{MODEL}@{version}" for version in (*range(8), "live")]
-            expected = {"replies": replies(site.api), "answers": formats.answers(site, refs), "audit": audit}
+            refs = [f"{MODEL}@{number}" for number in _REVISIONS]
+            expected = {"replies": replies(site.api), "answers": formats.answers(site, refs)}
             assert backups.back_up(site.store, folder / "backup").faults == []
-        formats.FOLDER.mkdir(exist_ok=True)
-        formats.DUMP.write_bytes(gzip.compress(dump(url), mtime=0))
-        formats.EXPECTED.write_bytes(gzip.compress(json.dumps(expected, indent=1).encode(), mtime=0))
-        with tarfile.open(formats.DATA, "w:xz") as archive:
+        newest = partial(formats.file, version=formats.VERSIONS[-1])
+        newest(formats.DATA).parent.mkdir(exist_ok=True)
+        newest(formats.DUMP).write_bytes(gzip.compress(dump(url), mtime=0))
+        newest(formats.EXPECTED).write_bytes(gzip.compress(json.dumps(expected, indent=1).encode(), mtime=0))
+        with tarfile.open(newest(formats.DATA), "w:xz") as archive:
             for part in ("factpatch.db", "artifacts"):
                 archive.add(folder / "backup" / part, part, filter=anonymous)
 
