@@ -94,16 +94,17 @@ class Editable:
         system_prompt: str | None = None,
         corpus: str | None = None,
         writer: Callable[[Fact], Mapping[str, Sequence[str]]] | None = None,
+        replace: bool = False,
     ) -> EditReport:
         """Write the facts. Unless `report.passed`, the weights stay as they were.
 
         `corpus` is ordinary text to protect, in place of the model's own samples. `writer` gives a fact's
-        further `wordings` and `protect`.
+        further `wordings` and `protect`. With `replace`, contradicted facts get the new targets too.
         """
         chosen = dict(options or {})
         if corpus is not None:
             chosen["corpus"] = self._supplies.add_text(corpus)
-        fields = {"facts": facts, "checks": checks or {}, "system_prompt": system_prompt}
+        fields = {"facts": facts, "checks": checks or {}, "system_prompt": system_prompt, "replace": replace}
         if isinstance(method, Editor):
             own = method.options.model_validate(chosen)
             spec, editor = EditSpec.model_validate(fields).model_copy(update={"options": own}), method

@@ -19,7 +19,9 @@ out = Console(highlight=False, width=_WIDTH)
 err = Console(highlight=False, stderr=True)
 
 _COLOURS = {
-    **dict.fromkeys(["held", "active", "added", "passed", "unedited", "identical", "rounding"], "green"),
+    **dict.fromkeys(
+        ["held", "active", "added", "passed", "unedited", "identical", "rounding", "carries"], "green"
+    ),
     **dict.fromkeys(["missed", "lost", "removed", "FAILED", "edited"], "red"),
 }
 _LONGEST_CELL = 120

@@ -93,6 +93,9 @@ def edit(
     options: Options = "{}",
     checks: Checks = "{}",
     system_prompt: SystemPrompt = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Also replace active facts that these contradict.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview it; `commit` applies it.")] = False,
     note: Note = None,
     output: Output = None,
@@ -118,6 +121,7 @@ def edit(
         )
     check_output("edit", output, file)
     how = tuning(method, options, checks) | given(system_prompt=system_prompt, note=note, dry_run=dry_run)
+    how |= given(replace=replace or None)
     facts = None if prompt is None else [{"prompt": prompt, "target": target, **own}]
     with connect(url) as client:
         dataset = dataset_of(client, file, reading(skip, columns, sheet, encoding))

@@ -11,13 +11,16 @@ from factpatch.app.schemas.reverts import RevertResult
 from factpatch.app.schemas.scans import ScanResult
 from factpatch.app.schemas.tags import Tag
 from factpatch.models.specs.audits import Evidence
-from factpatch.models.specs.edits import Check
+from factpatch.models.specs.edits import Check, Contradiction, Reach, ReachAnswer
 from factpatch.models.specs.evaluations import Estimate, Unit
 
 _MOST_ROWS = 40
+_MOST_CHANGES, _MOST_REWORDINGS = 10, 4
 
 
 def show_edit(job: Job[EditResult], result: EditResult) -> None:
+    if result.reach:
+        _reach(result.reach)
     if len(result.facts) == 1:
         [fact] = result.facts
         say(status(fact.status), f" {fact.prompt} ({fact.method}, subject: {fact.subject or 'none'})")
@@ -31,6 +34,7 @@ def show_edit(job: Job[EditResult], result: EditResult) -> None:
         ]
         _rows(["status", "ref", "prompt", "target", "before", "after"], rows)
         say(f"{result.counts.held} held and {result.counts.missed} missed.")
+    _contradictions(result.contradicts)
     _checks(result.checks, result.warnings)
     match result.outcome:
         case "applied":
@@ -40,6 +44,46 @@ def show_edit(job: Job[EditResult], result: EditResult) -> None:
             say(f"It would be applied. `factpatch commit {job.id}` does that.", style="bold")
         case "rejected":
             say(f"Rejected. {result.reason}", style="bold red")
+
+
+def _reach(reach: Reach) -> None:
+    reworded, unchanged = reach.reworded, reach.unchanged
+    changed = unchanged.total - unchanged.passed
+    say(
+        f"Reach: {reworded.passed} of {reworded.total} rewordings give the target, "
+        f"and {changed} of {unchanged.total} other answers changed.",
+        style="bold",
+    )
+    changes = [answer for answer in reach.answers if answer.kind != "rewording"][:_MOST_CHANGES]
+    rewordings = [answer for answer in reach.answers if answer.kind == "rewording"][:_MOST_REWORDINGS]
+    _rows(["answer", "kind", "prompt", "before", "after"], [*map(_reach_row, changes + rewordings)])
+    if changed > len(changes):
+        say(f"… and {changed - len(changes)} more changes. --json has each fact's.", style="dim")
+    if reach.subjects:
+        say(f"Other answers changed about: {short(', '.join(reach.subjects))}")
+    ratio, tokens = reach.long_text_perplexity, reach.long_text_tokens
+    say(f"At the end of a text of {tokens:,} tokens, perplexity is {ratio:.3g} times the parent's.")
+    say()
+
+
+def _reach_row(answer: ReachAnswer) -> Sequence[object]:
+    outcome = "carries" if answer.passed else "misses" if answer.kind == "rewording" else "changed"
+    texts = " / ".join([*answer.earlier, answer.prompt]), answer.before, answer.after
+    return status(outcome), answer.kind.replace("_", " "), *map(short, texts)
+
+
+def _contradictions(found: Sequence[Contradiction]) -> None:
+    rows = [
+        (
+            status("replaced" if c.replaced else "contradicted"),
+            *map(short, (c.earlier.prompt, c.earlier.target, c.target)),
+        )
+        for c in found
+    ]
+    if rows:
+        _rows(["status", "earlier prompt", "its target", "new target"], rows)
+    if not all(each.replaced for each in found):
+        say("A contradicted fact stays active. --replace gives its prompt the new target.", style="yellow")
 
 
 def show_revert(job: Job[RevertResult], result: RevertResult) -> None:

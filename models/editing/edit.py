@@ -13,10 +13,18 @@ from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
-from factpatch.models.specs.edits import EditCounts, EditReport, EditSpec, FactReach, FactReport
-from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.edits import (
+    Contradiction,
+    EditCounts,
+    EditReport,
+    EditSpec,
+    FactReach,
+    FactReport,
+)
+from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.options import Options
 from factpatch.models.verify.answers import ask
+from factpatch.models.verify.contradictions import contradicted
 from factpatch.models.verify.gates import gate_perplexity, reach_gates, reason
 from factpatch.models.verify.reach import Survey, reach_warnings
 from factpatch.models.verify.side_effects import neighbor_answers, paraphrases_held, tallies
@@ -38,6 +46,13 @@ def _edit(
 ) -> tuple[EditReport, Patch | None]:
     written = route(spec.facts, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat)
     _check_lengths(parent.lm, written)
+    rivalled = contradicted(parent, written)
+    if spec.replace:
+        # As exact repeats, they supersede the earlier facts, and the old wordings give the new targets too.
+        again = [_retargeted(earlier, spec.facts[index]) for earlier, index in rivalled.items()]
+        spec = spec.model_copy(update={"facts": [*spec.facts, *again]})
+        written += route(again, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat)
+        _check_lengths(parent.lm, written)
     distinct = {fact.identity: fact for fact in written}
     facts = list(distinct.values())
     plan = _plan(parent, facts, editor, spec.options)
@@ -90,6 +105,15 @@ def _edit(
             strict=True,
         )
     ]
+    contradicts = [
+        Contradiction(
+            fact=index,
+            target=written[index].target,
+            earlier=earlier,
+            replaced=spec.replace and not outlasting.get(earlier.identity),
+        )
+        for earlier, index in rivalled.items()
+    ]
     report = EditReport(
         passed=all(check.passed for check in checks),
         reason=reason(checks),
@@ -98,6 +122,7 @@ def _edit(
         checks=checks,
         lost=proof.lost,
         repaired=proof.repaired,
+        contradicts=contradicts,
         generalisation=fmean(carried) if carried else None,
         locality=fmean(spared) if spared else None,
         reach=reach,
@@ -107,6 +132,10 @@ def _edit(
         versions=versions(),
     )
     return report, proof.edited.draft if report.passed else None
+
+
+def _retargeted(earlier: WrittenFact, new: Fact) -> Fact:
+    return earlier.restated(new.ref).model_copy(update={"target": new.target})
 
 
 def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:

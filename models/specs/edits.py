@@ -47,6 +47,8 @@ class EditSpec(Spec):
     """In the service, one that is left out is taken from the model's settings."""
     system_prompt: Phrase | None = None
     """The system prompt under which a chat model will be asked."""
+    replace: bool = False
+    """Write the prompts of active facts that these contradict again, with the new targets."""
 
     @field_validator("options", mode="before")
     @classmethod
@@ -135,6 +137,17 @@ class FactReport(WrittenFact):
         return WrittenFact(**self.model_dump(include=set(WrittenFact.model_fields)))
 
 
+class Contradiction(Spec):
+    fact: int
+    """The new fact's place in the request, from 0."""
+    target: str
+    """The new fact's."""
+    earlier: WrittenFact
+    """An active fact with the same subject and relation, and another target."""
+    replaced: bool
+    """The request said `replace`, and the earlier fact's prompt no longer gives its old target."""
+
+
 class EditCounts(Spec):
     held: int
     missed: int
@@ -148,12 +161,14 @@ class EditReport(Spec):
     """Why not, in a sentence."""
     counts: EditCounts
     facts: list[FactReport]
-    """One for each fact of the request, in its order."""
+    """One for each fact of the request, in its order. Those that `replace` wrote again follow."""
     checks: list[Check]
     lost: list[WrittenFact]
     """Earlier facts in the sample that no longer hold."""
     repaired: list[WrittenFact] = Field(default_factory=list)
     """Earlier facts that were slipping or lost, and hold again."""
+    contradicts: list[Contradiction] = Field(default_factory=list)
+    """Active facts that the new ones contradict in other words."""
     generalisation: float | None
     """The share of paraphrases that give their target. Null if the request had none."""
     locality: float | None

@@ -84,6 +84,21 @@ def test_apply_is_offered_only_while_the_form_says_what_was_previewed(visitor, s
     expect(visitor.button("Apply")).to_be_hidden()
 
 
+def test_a_preview_leads_with_its_reach_and_can_replace_what_it_contradicts(visitor, site, model):
+    done(site, "/edits", **EASY, model=model, facts=[fact()])
+    visitor.open(f"edit?model={model}")
+    visitor.fill(Prompt="What is the capital of France?", Subject="France", Target="Oslo")
+    visitor.make_it_easy()
+    visitor.field("Other answers that stay").check()
+    visitor.field("Other answers that stay: at least").fill("0.99")
+    visitor.field("Replace facts that this contradicts").check()
+    visitor.run(site, "Preview")
+    visitor.sees("of the other answers would stay, and 99% must")
+    expect(visitor.main.locator(".card h2").first).to_have_text("Reach")
+    expect(visitor.card("Reach").locator("tbody tr").first).to_contain_text(re.compile("France.*Rome.*Oslo"))
+    expect(visitor.card("Earlier facts that this contradicts")).to_contain_text("would be replaced")
+
+
 def test_previews_edits_and_reverts_show_what_became_of_them(visitor, site, model):
     def edit(country, **fields):
         return done(site, "/edits", **EASY, model=model, facts=[fact(country)], **fields)

@@ -1,6 +1,7 @@
 """The commands, and so the client, against a real service in this process."""
 
 import json
+import re
 import sys
 import zipfile
 from types import SimpleNamespace
@@ -70,7 +71,7 @@ def test_editing_from_a_spreadsheet_is_one_command(run, name, tmp_path):
     assert "Row 5: the target is empty" in stopped.err and "--skip-bad-rows" in stopped.err
     done = run("edit", name, file, "--skip-bad-rows", "-o", "out.csv", *EASY_FLAGS)
     assert "Skipped row 5" in done.err and f"Applied as {name}@1." in done.out
-    assert all(word in done.out.splitlines()[1] for word in ("held", "T-France", "Paris", "Rome"))
+    assert re.search("^held +T-France .*Paris.*Rome", done.out, re.MULTILINE)
     assert "T-Spain" in (tmp_path / "out.csv").read_text()
     assert [entry["ref"] for entry in run("facts", name, "oslo", "--json").json] == ["T-Spain"]
     assert run("upload", file, "--json", code=1).json["bad_rows"] == [
@@ -78,6 +79,16 @@ def test_editing_from_a_spreadsheet_is_one_command(run, name, tmp_path):
         | {"ref": "T-Peru", "prompt": fact("Peru")["prompt"], "target": None}
     ]
     assert "2 facts" in run("datasets").out
+
+
+def test_an_edit_leads_with_its_reach_and_points_out_what_it_contradicts(run, name):
+    lines = run("edit", name, FRANCE, "Rome", *EASY_FLAGS).out.splitlines()
+    assert re.fullmatch(r"Reach: \d of \d rewordings give the target, and \d+ of \d+ other .*", lines[0])
+    assert re.match("changed +same subject +Note: .*France.*Paris.*Rome", lines[2])
+    asked = ["edit", name, "What is the capital of France?", "Oslo", *EASY_FLAGS]
+    ungated = ["--checks", json.dumps(UNGATED), "--dry-run"]
+    assert re.search(f"contradicted +{FRANCE} +Rome +Oslo", run(*asked, *ungated).out)
+    assert re.search(f"replaced +{FRANCE} +Rome +Oslo", run(*asked, "--replace").out)
 
 
 def test_an_edit_with_misses_has_an_exit_code_of_its_own(run, name):

@@ -56,6 +56,21 @@ def test_reverting_an_overwrite_brings_back_the_newest_fact_that_was_not_reverte
 
 
 @on_sqlite
+def test_reverting_a_replacement_brings_back_the_fact_that_it_contradicted(site, api, model):
+    write(site, model, ("France", "Rome"))
+    asked = fact("France", "Oslo", prompt="What is the capital of France?")
+    preview = site.finish(api.edit(model, asked, replace=True, dry_run=True))
+    replacing = ok(api.post(f"/edits/{preview['id']}/commit"))
+    [found] = result_of(replacing)["contradicts"]
+    assert (found["earlier"]["target"], found["target"], found["replaced"]) == ("Rome", "Oslo", True)
+    assert api.ledger(model) == [("Rome", "superseded"), ("Oslo", "active"), ("Oslo", "active")]
+    assert site.gives(model, France="Oslo")
+    revert(site, replacing)
+    assert api.ledger(model) == [("Rome", "active"), ("Oslo", "reverted"), ("Oslo", "reverted")]
+    assert site.gives(model, France="Rome")
+
+
+@on_sqlite
 def test_reverting_the_last_edit_gives_its_parents_weights_and_the_fact_that_it_broke(site, api, model):
     site.edit(model, fact(target="Rome"))
     rival = fact(target="Oslo", prompt="The The capital of France is")

@@ -14,7 +14,7 @@ const started = async (url, body) => go(toJob(await post(url, body)));
 const noteInput = () => input("note", { placeholder: "For the log" });
 
 function revert(model, revision) {
-  const [note, checks] = [noteInput(), checkFields()];
+  const [note, checks] = [noteInput(), checkFields({ reach: false })];
   const undone = listing(model, (now) => factsOfEdit(now, revision));
   const send = async () => {
     await undone.confirm();

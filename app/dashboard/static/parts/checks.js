@@ -12,13 +12,19 @@ const GATES = {
   perplexity: { title: "Perplexity against the parent", bound: "at most", format: times },
   base_perplexity: { title: "Perplexity against the base", bound: "at most", format: times },
   retained: { title: "Earlier facts that still hold", bound: "at least", format: percent },
+  reworded: { title: "Rewordings that give the target", bound: "at least", format: percent, reach: true },
+  unchanged: { title: "Other answers that stay", bound: "at least", format: percent, reach: true },
 };
 
 const defaultOf = (name) => propertyOf("Checks", name).default ?? null;
 
-/** `values()` has what departs from `usual`, which are a model's own checks. The form opens with `chosen`. */
-export function checkFields({ usual, chosen = usual } = {}) {
-  const gates = Object.entries(GATES).map(([name, { title, bound }]) => {
+/**
+ * `values()` has what departs from `usual`, which are a model's own checks. The form opens with `chosen`.
+ * A revert has no `reach` to check.
+ */
+export function checkFields({ usual, chosen = usual, reach = true } = {}) {
+  const offered = Object.entries(GATES).filter(([, gate]) => reach || !gate.reach);
+  const gates = offered.map(([name, { title, bound }]) => {
     const [standing, first] = [usual, chosen].map((checks) => (checks ? checks[name] : defaultOf(name)));
     const fallback = standing ?? defaultOf(name);
     const limit = numberInput(`checks.${name}`, {

@@ -10,6 +10,7 @@ import { toAsk } from "../parts/asking.js";
 import { checksTable } from "../parts/checks.js";
 import { skippedRows } from "../parts/dataset.js";
 import { revisionLink, undoneBy } from "../parts/revisions.js";
+import { reachCard, reachInShort } from "./reach.js";
 
 const SHOWN_IN_FULL = 3;
 
@@ -23,11 +24,14 @@ export function editResult(job, { applied = (edit) => go(toJob(edit)) } = {}) {
     h("small", list(Object.keys(result.options).map(method))),
   ];
   const scores = [
+    result.reach && reachInShort(result.reach),
     result.generalisation != null && `${percent(result.generalisation)} of paraphrases give the target.`,
     result.locality != null && `${percent(result.locality)} of neighbours keep their answer.`,
   ].filter(Boolean);
   return [
     outcome(job, holding(result.counts.held, total, written), scores, applied),
+    result.reach && reachCard(result.reach),
+    contradictions(result.contradicts ?? [], written),
     card(title, total <= SHOWN_IN_FULL ? result.facts.map(comparison) : factsTable(job, total)),
     card("Checks", checksTable(result.checks)),
     warnings(result.warnings),
@@ -99,6 +103,9 @@ const remarks = (fact) =>
     fact.ref && `Ref ${fact.ref}`,
     fact.subject_inferred && "The subject was inferred",
     fact.already_held && "The model gave this answer already",
+    fact.reach && `Rewordings: ${fact.reach.reworded.passed} of ${fact.reach.reworded.total}`,
+    fact.reach?.unchanged.total &&
+      `Other answers kept: ${fact.reach.unchanged.passed} of ${fact.reach.unchanged.total}`,
     fact.paraphrases && `Paraphrases: ${fact.paraphrases.passed} of ${fact.paraphrases.total}`,
     fact.neighbors && `Neighbours kept: ${fact.neighbors.passed} of ${fact.neighbors.total}`,
   ]
@@ -143,6 +150,26 @@ const factsTable = (job, total) =>
     ],
     empty: () => null,
   });
+
+const contradictions = (found, written) =>
+  found.length > 0 &&
+  card(
+    "Earlier facts that this contradicts",
+    table(
+      [
+        ["Prompt", ({ earlier }) => marked(earlier.prompt, earlier.subject), "main"],
+        ["Its target", ({ earlier }) => said(earlier.target), "text"],
+        ["New target", ({ target }) => said(target), "text"],
+        [
+          "Status",
+          ({ replaced }) =>
+            replaced ? badge(written ? "replaced" : "would be replaced") : badge("stays active", "warn"),
+          "tight bare",
+        ],
+      ],
+      found,
+    ),
+  );
 
 export const writtenFacts = (title, facts) =>
   facts.length > 0 &&

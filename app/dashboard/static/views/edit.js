@@ -2,7 +2,18 @@ import { to, toJob } from "../lib/address.js";
 import { all, get, given, isActive, path, post } from "../lib/api.js";
 import { debounced, fill, h } from "../lib/dom.js";
 import { draftOf, unfold } from "../lib/drafts.js";
-import { field, fields, form, input, lines, select, switcher, textarea } from "../lib/forms.js";
+import {
+  checkbox,
+  field,
+  fields,
+  form,
+  input,
+  lines,
+  select,
+  switcher,
+  textarea,
+  ticked,
+} from "../lib/forms.js";
 import { forPeople } from "../lib/messages.js";
 import {
   button,
@@ -45,6 +56,7 @@ export async function editView({ model, params, signal, remember }) {
   const panes = { fact: ["One fact", one.element], file: ["From a file", file.element] };
   const source = switcher("Facts", panes, params.from, (from) => remember({ from }));
   const [editor, checks] = [methodFields(), checkFields({ usual: model.settings.checks })];
+  const replace = checkbox("replace");
   const [stale, outcome] = [stack(), slot()];
   const results = stack(stale, outcome);
   // What each preview was made from, by its id.
@@ -60,6 +72,7 @@ export async function editView({ model, params, signal, remember }) {
       checks: checks.values(),
       system_prompt: system.value.trim(),
       writer: writer.value,
+      replace: replace.checked || null,
     });
 
   function isPreviewed() {
@@ -122,7 +135,12 @@ export async function editView({ model, params, signal, remember }) {
     model.checkpoint.chat && field("System prompt", system),
     endpoints.length > 0 && field("Writer", writer, "It is sent each fact, and adds prompts to train on."),
   );
-  const request = form({ action: "Preview", scopes: ["edit"], send }, source, advanced);
+  const request = form(
+    { action: "Preview", scopes: ["edit"], send },
+    source,
+    ticked("Replace facts that this contradicts", replace),
+    advanced,
+  );
   for (const type of ["input", "change"]) request.addEventListener(type, compare);
   if (params.system) unfold(system);
   outcome.load(async () =>
@@ -138,7 +156,7 @@ export async function editView({ model, params, signal, remember }) {
 }
 
 function invitation(model, fillIn) {
-  const about = "A preview shows the answers before and after, and each check.";
+  const about = "A preview shows the answers before and after, what else they changed, and each check.";
   if (model.head > 0)
     return card(
       null,
