@@ -34,7 +34,8 @@ def _joined(first: str | None, second: str) -> str:
 
 class _Prompting(Tokenizer):
     def __init__(self, bare: Tokenizer, facts: str) -> None:
-        super().__init__(bare.backend, list(bare.stops))
+        super().__init__(bare.backend, None)
+        self.stops = bare.stops
         self._bare, self._facts = bare, facts
 
     def plain(self, text: str) -> Prompt:

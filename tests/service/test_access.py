@@ -33,7 +33,7 @@ NEEDS = {
     "audit": "/audit /scans /detectors /datasets /evaluations /jobs/{id}/cancel",
     "promote": "/models/{name}/tags/{tag}",
     "read": "/v1/completions /v1/chat/completions",
-    "admin": "/models /models/{name}",
+    "admin": "/models /models/{name} /models/{name}/settings",
 }
 
 
