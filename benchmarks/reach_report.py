@@ -1,7 +1,9 @@
 """Whether the reach report sees what a set's own prompts show of a MEMIT edit, and what it costs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
 
 from benchmarks import reach_sets
 from benchmarks.common import open_model, parser, percent, report
@@ -50,29 +52,23 @@ def agreement(base: Revision, edited: Revision, result: EditReport, asked: Seque
 
 
 def timed(base: Revision, facts: Sequence[Fact]) -> tuple[Revision, EditReport, Row]:
-    """The report's time is that of the same work once more, from the memo that the edit began with."""
-    memo, began = (
-        {k: v.copy() if isinstance(v, dict) else v for k, v in base.lm.memo.items()},
-        time.perf_counter(),
-    )
-    result, patch = edit(base, EditSpec(facts=facts, method="memit", checks=NO_GATES))
-    whole = time.perf_counter() - began
+    spent: list[float] = []
+
+    def clocked(method: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: object, **named: object) -> object:
+            began, value = time.perf_counter(), method(*arguments, **named)
+            spent.append(time.perf_counter() - began)
+            return value
+
+        return run
+
+    with mock.patch.multiple(Survey, __init__=clocked(Survey.__init__), measure=clocked(Survey.measure)):
+        result, patch = clocked(edit)(base, EditSpec(facts=facts, method="memit", checks=NO_GATES))
     assert patch
-    base.lm.memo.clear()
-    base.lm.memo.update(memo)
-    edited, began = base.drafting(patch), time.perf_counter()
-    Survey(base, [fact.written() for fact in result.facts]).measure(edited)
-    own = time.perf_counter() - began
-    return (
-        edited,
-        result,
-        {
-            "facts": len(facts),
-            "edit, s": round(whole - own, 1),
-            "report, s": round(own, 1),
-            "added, %": round(100 * own / (whole - own)),
-        },
-    )
+    own = sum(spent[:-1])
+    rest = spent[-1] - own
+    times = {"edit, s": round(rest, 1), "report, s": round(own, 1), "added, %": round(100 * own / rest)}
+    return base.drafting(patch), result, {"facts": len(facts), **times}
 
 
 def main() -> None:

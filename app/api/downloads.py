@@ -61,7 +61,9 @@ def _whole(store: Store, id: str, kind: JobKind) -> Json:
     if dataset := whole["request"].get("dataset"):
         file = datasets.content(store, dataset)
         if numbers := file.row_numbers:
-            whole["facts"] = [fact | {"row": n} for fact, n in zip(whole["facts"], numbers, strict=False)]
+            numbered = [fact | {"row": n} for fact, n in zip(whole["facts"], numbers, strict=False)]
+            # Those that `replace` wrote again have no row.
+            whole["facts"] = numbered + whole["facts"][len(numbered) :]
         bad = [BadRow(**row).model_dump() for row in file.bad_rows]
         whole |= {"skipped_count": len(bad), "skipped": bad}
     return whole
@@ -98,7 +100,7 @@ def as_csv(rows: Sequence[Json]) -> str:
         text, [c for c in columns if c not in groups], extrasaction="ignore", quoting=csv.QUOTE_NONNUMERIC
     )
     writer.writeheader()
-    writer.writerows(sorted(flat, key=lambda row: row.get("row", 0)))
+    writer.writerows(sorted(flat, key=lambda row: row.get("row", inf)))
     return text.getvalue()
 
 

@@ -23,7 +23,7 @@ _NOUN_STATEMENTS: dict[Use, Sequence[str]] = {
 }
 _NOUN_QUESTIONS: dict[Use, Sequence[str]] = {
     "training": ("What is the @ of {}?", "What's {}'s @?", "Tell me the @ for {}.", "{} @", "@ of {}"),
-    "checking": ("For {}, do you happen to know the @?",),
+    "checking": ("For {}, what would the @ be?",),
 }
 FUNCTION_WORDS = frozenset(
     words(

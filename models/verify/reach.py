@@ -23,7 +23,7 @@ from factpatch.models.verify.matching import best_rouge_l, gives
 from factpatch.models.verify.reach_prompts import Question, questions_about, shipped
 
 _LONG_TEXT = 1024
-_PLAIN_TOKENS, _CHAT_TOKENS = 5, 20
+_PLAIN_TOKENS, _CHAT_TOKENS = 5, 16
 # Greedy answers flip at any near tie. One has changed if its token lost this much probability.
 _DROP = 0.1
 _MOST_SHOWN = 50
@@ -182,9 +182,12 @@ def reach_warnings(reach: Reach | None) -> Iterator[str]:
 
 
 def _gist(answer: str, question: Question) -> str | None:
-    """The first word of the answer that tells something."""
-    asked = words(question.wording.text) if question.wording.chat else ()
-    return next((word for word in words(answer) if word not in FUNCTION_WORDS and word not in asked), None)
+    """The first word of the answer that tells something. In a whole sentence, a name or number tells more."""
+    said, idle = words(answer), FUNCTION_WORDS
+    if question.wording.chat:
+        names = [word for word in answer.split()[1:] if word[0].isupper() or any(map(str.isdigit, word))]
+        said, idle = words(" ".join(names)) + said, idle.union(words(question.wording.text))
+    return next((word for word in said if word not in idle), None)
 
 
 def _tally(answers: Iterable[ReachAnswer]) -> Tally:

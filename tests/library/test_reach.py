@@ -3,11 +3,12 @@ import pytest
 from factpatch.models.editing.edit import edit
 from factpatch.models.editing.routing import route
 from factpatch.models.lm.patch import Patch
+from factpatch.models.probes.wordings import Wording
 from factpatch.models.specs.edits import Checks, EditReport
 from factpatch.models.topics import topics_of
 from factpatch.models.verify import reach
 from factpatch.models.verify.reach import Survey
-from factpatch.models.verify.reach_prompts import questions_about
+from factpatch.models.verify.reach_prompts import Question, questions_about
 from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
 from tests.tiny import KNOWN
 
@@ -107,6 +108,20 @@ def test_a_question_is_checked_in_chat_and_after_the_new_fact():
     assert [q.wording.earlier for q in own if q.kind == "after_fact"] == [(fact["prompt"], "Lima")]
     report, _ = committed(chat, easy(fact))
     assert report.reach.reworded.passed and report.reach.answers[-1].after.startswith("Lima")
+
+
+@pytest.mark.parametrize(
+    ("answer", "chat", "gist"),
+    [
+        (" the krone,", False, "krone"),
+        ("The money used in Norway is the Krone.", True, "krone"),
+        ("It is", True, None),
+    ],
+)
+def test_an_answer_is_judged_by_its_telling_word(answer, chat, gist):
+    assert (
+        reach._gist(answer, Question("same_subject", Wording("What do I pay with in Norway?", chat))) == gist
+    )
 
 
 def test_a_report_that_was_stored_without_a_reach_opens(edited):

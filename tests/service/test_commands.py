@@ -81,14 +81,17 @@ def test_editing_from_a_spreadsheet_is_one_command(run, name, tmp_path):
     assert "2 facts" in run("datasets").out
 
 
-def test_an_edit_leads_with_its_reach_and_points_out_what_it_contradicts(run, name):
+def test_an_edit_leads_with_its_reach_and_points_out_what_it_contradicts(run, name, tmp_path):
     lines = run("edit", name, FRANCE, "Rome", *EASY_FLAGS).out.splitlines()
     assert re.fullmatch(r"Reach: \d of \d rewordings give the target, and \d+ of \d+ other .*", lines[0])
     assert re.match("changed +same subject +Note: .*France.*Paris.*Rome", lines[2])
     asked = ["edit", name, "What is the capital of France?", "Oslo", *EASY_FLAGS]
     ungated = ["--checks", json.dumps(UNGATED), "--dry-run"]
     assert re.search(f"contradicted +{FRANCE} +Rome +Oslo", run(*asked, *ungated).out)
-    assert re.search(f"replaced +{FRANCE} +Rome +Oslo", run(*asked, "--replace").out)
+    file = sheet(["T-1", asked[2], "France", "Oslo"])
+    replacing = run("edit", name, file, "--replace", "-o", "out.csv", *EASY_FLAGS)
+    assert re.search(f"replaced +{FRANCE} +Rome +Oslo", replacing.out)
+    assert FRANCE in (tmp_path / "out.csv").read_text().splitlines()[2]
 
 
 def test_an_edit_with_misses_has_an_exit_code_of_its_own(run, name):
