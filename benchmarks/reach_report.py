@@ -15,6 +15,7 @@ from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, EditReport, EditSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.text import has_phrase
+from factpatch.models.topics import topics_of
 from factpatch.models.verify.reach import Survey
 
 _ANSWER_TOKENS = 6
@@ -77,8 +78,10 @@ def main() -> None:
     args = arguments.parse_args()
     base = open_model(args).revision()
     facts, asked = reach_sets.known(args.split)
-    # A served model has made an edit before. The first one also reads the base, and loads its statistics.
-    edit(base, EditSpec(facts=facts[-1:], method="memit", checks=NO_GATES))
+    # A served model has loaded its statistics, and has read the templates of each kind of subject once.
+    earlier, _ = reach_sets.known("tuning" if args.split == "test" else "test")
+    edit(base, EditSpec(facts=earlier[:1], method="memit", checks=NO_GATES))
+    topics_of(base, [fact.written("memit", None) for fact in earlier])
     edited, result, times = timed(base, facts)
     report(
         "reach-report", args, [{**times, **agreement(base, edited, result, asked)}, timed(base, facts[:1])[2]]
