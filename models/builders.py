@@ -17,12 +17,14 @@ from factpatch.models.specs.needs import (
     HypernetworkNeed,
     LabelledDetectorNeed,
     Need,
+    NeuronsNeed,
     RehearsalNeed,
     SamplesNeed,
     SensitivityNeed,
     StatisticsNeed,
 )
 from factpatch.models.statistics.keys import build_statistics
+from factpatch.models.statistics.neurons import build_neurons
 from factpatch.models.statistics.sensitivity import build_sensitivity
 from factpatch.models.statistics.text import build_samples
 
@@ -44,6 +46,8 @@ def build(
                 return build_statistics(need, revision, progress)
             case SensitivityNeed():
                 return build_sensitivity(need, revision, progress)
+            case NeuronsNeed():
+                return build_neurons(need, revision, progress)
             case CalibrationNeed():
                 return build_calibration(revision, progress)
             case BaselineNeed():

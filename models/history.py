@@ -28,7 +28,8 @@ class Snapshot(NamedTuple):
 def snapshot(revision: Revision) -> Snapshot:
     sums = {name: change.cpu() for name, change in revision.load().weights.changes().items()}
     sites = [each for patch in revision.patches for each in patch.sites]
-    return Snapshot(Patch(dense=sums), Patch(sites=_latest(sites)))
+    neurons = {place: facts for patch in revision.patches for place, facts in patch.neurons.items()}
+    return Snapshot(Patch(dense=sums), Patch(sites=_latest(sites), neurons=neurons))
 
 
 def merged(patches: Iterable[Patch]) -> Patch:
@@ -36,12 +37,14 @@ def merged(patches: Iterable[Patch]) -> Patch:
     factors: dict[str, list[LowRank]] = defaultdict(list)
     dense: dict[str, Tensor] = {}
     sites: list[Sites] = []
+    neurons: dict[tuple[int, int], Sequence[str]] = {}
     for patch in patches:
         for name, pair in patch.low_rank.items():
             factors[name].append(pair)
         dense |= {name: dense.get(name, 0) + change for name, change in patch.dense.items()}
         sites += patch.sites
-    return Patch({name: _joined(pairs) for name, pairs in factors.items()}, dense, _latest(sites))
+        neurons.update(patch.neurons)
+    return Patch({name: _joined(pairs) for name, pairs in factors.items()}, dense, _latest(sites), neurons)
 
 
 def _joined(pairs: Sequence[LowRank]) -> LowRank:

@@ -1,6 +1,6 @@
 """A model at one point of its history, and how it reaches its artifacts and datasets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -62,6 +62,8 @@ class Revision:
     """Target vectors that were searched before, for facts that are about to be written again."""
     options: Mapping[WrittenFact, Options] = field(default_factory=dict)
     """Those of each fact's own edit, where they are known. It is repaired and written again with them."""
+    withheld: Collection[str] = ()
+    """The identities of the prompts that the edit in hand is checked on. No editor may train on one."""
 
     def load(self) -> LanguageModel:
         """The model with this revision's weights. Once another is loaded, a pass on the result raises.

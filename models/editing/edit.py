@@ -1,6 +1,7 @@
 """An edit from request to verdict: route the facts, have them written and proved, and report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from factpatch.models.editing.plan import Plan, Writer
@@ -23,6 +24,7 @@ from factpatch.models.specs.edits import (
 )
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.options import Options
+from factpatch.models.specs.text import identity_of
 from factpatch.models.verify.answers import ask
 from factpatch.models.verify.contradictions import contradicted
 from factpatch.models.verify.gates import gate_perplexity, reach_gates, reason
@@ -67,7 +69,8 @@ def _edit(
     before = dict(zip(distinct, answers, strict=True))
     neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
 
-    proof = prove(parent, facts, plan, spec.options, spec.checks, progress)
+    withheld = {identity_of(text) for fact in spec.facts for text in (*fact.paraphrases, *fact.neighbors)}
+    proof = prove(replace(parent, withheld=withheld), facts, plan, spec.options, spec.checks, progress)
     after, checks = proof.answers, proof.checks
     reach, reach_of = None, dict[str, FactReach]()
     if all(check.passed for check in checks if check.name == "finite"):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from factpatch.models.editing.plan import Plan
 from factpatch.models.editors.locate_edit.subjects import same_subject_facts
+from factpatch.models.editors.neurons.rewiring import released
 from factpatch.models.history import relabelled_sites
 from factpatch.models.lm.forms import END, example_of
 from factpatch.models.lm.model import LanguageModel
@@ -90,7 +91,7 @@ def _drafts(
     *,
     strict: Sequence[WrittenFact],
 ) -> Iterator[_Draft]:
-    draft = parent.drafting(relabelled_sites(parent))
+    draft = parent.drafting(relabelled_sites(parent) + released(parent, [fact.identity for fact in facts]))
     for editor, settings, own in plan.steps(facts):
         draft = draft.drafting(editor.write(draft, own, settings, progress), own)
     watched = [*facts, *same_subject_facts(parent, facts)]

@@ -1,6 +1,6 @@
 """Every editor, by name. Each also has a row in `specs.options.OPTIONS`."""
 
-from factpatch.models.editors import malmen, memit, mend, rome, unke
+from factpatch.models.editors import malmen, memit, mend, precise, rome, unke
 
 EDITORS = {
     editor.name: editor
@@ -10,5 +10,6 @@ EDITORS = {
         mend.EDITOR,
         malmen.EDITOR,
         unke.EDITOR,
+        precise.EDITOR,
     )
 }

@@ -15,12 +15,14 @@ class Architecture:
     up: str
     down: str
     """W, the MLP's down-projection. Like `attention` and `up`, a path within a block."""
+    gate: str | None = None
+    """The matrix that feeds the activation, where `up` is multiplied with the result. They may be one."""
     normed: bool = False
     """Whether W's output is normalised before the next block reads it."""
 
 
 _GPT2 = Architecture("transformer.h", ("transformer.ln_f",), "attn", "mlp.c_fc", "mlp.c_proj")
-_LLAMA = Architecture("model.layers", ("model.norm",), "self_attn", "mlp.up_proj", "mlp.down_proj")
+_LLAMA = Architecture("model.layers", ("model.norm",), "self_attn", "mlp.up_proj", "mlp.down_proj", "mlp.gate_proj")
 
 ARCHITECTURES = {
     "gpt2": _GPT2,
@@ -38,7 +40,7 @@ ARCHITECTURES = {
     "qwen3": _LLAMA,
     "gemma2": replace(_LLAMA, normed=True),
     "gemma3_text": replace(_LLAMA, normed=True),
-    "phi3": replace(_LLAMA, up="mlp.gate_up_proj"),
+    "phi3": replace(_LLAMA, up="mlp.gate_up_proj", gate="mlp.gate_up_proj"),
     "opt": Architecture(
         "model.decoder.layers",
         ("model.decoder.final_layer_norm", "model.decoder.project_out"),

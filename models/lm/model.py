@@ -139,6 +139,16 @@ class LanguageModel:
     def down(self, layer: int) -> Projection:
         return self.projections[self.name(layer, self.architecture.down)]
 
+    def up(self, layer: int) -> Projection:
+        return self.projections[self.name(layer, self.architecture.up)]
+
+    def neuron_inputs(self, layer: int) -> list[tuple[str, int]]:
+        """The matrices that feed an MLP's neurons, each with its first row. The activation's comes first."""
+        up, gate = self.architecture.up, self.architecture.gate
+        if gate is None:
+            return [(self.name(layer, up), 0)]
+        return [(self.name(layer, gate), 0), (self.name(layer, up), self.key_width if gate == up else 0)]
+
     def check_layers(self, layers: list[int], field: str) -> None:
         if max(layers) >= self.depth:
             message = f"There is no layer {max(layers)}: this model's layers are 0 to {self.depth - 1}."

@@ -1,6 +1,6 @@
 """A change of weights, with the record of where each fact was written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +9,10 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
+
+
+Owners = Mapping[tuple[int, int], Sequence[str]]
+"""By layer and index, the facts that a neuron was taken over for. It is free again when there are none."""
 
 
 class LowRank(NamedTuple):
@@ -35,6 +39,7 @@ class Patch:
     low_rank: Mapping[str, LowRank] = field(default_factory=dict)
     dense: Mapping[str, Tensor] = field(default_factory=dict)
     sites: tuple[Sites, ...] = ()
+    neurons: Owners = field(default_factory=dict)
 
     def __add__(self, later: "Patch") -> "Patch":
         low_rank, dense = {**self.low_rank, **later.low_rank}, {**self.dense, **later.dense}
@@ -43,7 +48,7 @@ class Patch:
             low_rank[name] = LowRank(torch.cat([first.b, second.b], 1), torch.cat([first.a, second.a]))
         for name in self.dense.keys() & later.dense.keys():
             dense[name] = self.dense[name] + later.dense[name]
-        return Patch(low_rank, dense, self.sites + later.sites)
+        return Patch(low_rank, dense, self.sites + later.sites, {**self.neurons, **later.neurons})
 
     @property
     def names(self) -> set[str]:
@@ -63,7 +68,10 @@ class Patch:
         for index, sites in enumerate(self.sites):
             tensors[f"values/{index}"] = sites.values
             tensors |= {f"keys/{index}/{layer}": keys for layer, keys in sites.keys.items()}
-        return Artifact(tensors, {"sites": [sites.facts for sites in self.sites]})
+        neurons = [[*place, list(facts)] for place, facts in sorted(self.neurons.items())]
+        # Left out where there are none, so that older patches keep their digests.
+        extra = {"neurons": neurons} if neurons else {}
+        return Artifact(tensors, {"sites": [sites.facts for sites in self.sites], **extra})
 
     @staticmethod
     def from_bytes(data: bytes, digest: str | None = None) -> "Patch":
@@ -82,7 +90,8 @@ class Patch:
             for index, facts in enumerate(stored.summary["sites"])
         )
         low_rank = {name: LowRank(b, folders["a"][name]) for name, b in folders["b"].items()}
-        patch = Patch(low_rank, folders["dense"], sites)
+        neurons = {(layer, index): tuple(facts) for layer, index, facts in stored.summary.get("neurons", ())}
+        patch = Patch(low_rank, folders["dense"], sites, neurons)
         if digest:
             vars(patch)["digest"] = digest
         return patch

@@ -60,6 +60,14 @@ class SensitivityNeed(BaseNeed):
     corpus: Text | None = None
 
 
+class NeuronsNeed(BaseNeed):
+    """The second moment of each layer's neurons on ordinary text, and a sample of what they read."""
+
+    kind: Literal["neurons"] = "neurons"
+    layers: Layers
+    corpus: Text | None = None
+
+
 class CalibrationNeed(BaseNeed):
     """Layers and scales for a model that has no preset."""
 
@@ -149,6 +157,7 @@ Need = Annotated[
     SamplesNeed
     | StatisticsNeed
     | SensitivityNeed
+    | NeuronsNeed
     | CalibrationNeed
     | BaselineNeed
     | RehearsalNeed

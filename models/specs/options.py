@@ -91,6 +91,18 @@ class HypernetworkOptions(Options):
     """What the predicted update is multiplied by."""
 
 
+class PreciseOptions(Options):
+    layer: NonNegativeInt | None = None
+    """Where the subject is recognised. It must be below the last layer, which gives the answer."""
+    wordings: Annotated[int, Field(ge=1, le=256)] | None = None
+    """How many wordings of each fact are made and trained on."""
+    anchors: Annotated[int, Field(ge=5, le=256)] | None = None
+    """How many other prompts about each subject are made, whose answers must stay."""
+    steps: Steps | None = None
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """How like the fact a question must be to get its target. Lower carries further, and changes more."""
+
+
 class AutoOptions(Options):
     memit: MemitOptions = MemitOptions()
     """For short facts with a subject."""
@@ -111,6 +123,7 @@ OPTIONS: dict[str, type[Options]] = {
     "mend": HypernetworkOptions,
     "malmen": HypernetworkOptions,
     "unke": UnkeOptions,
+    "precise": PreciseOptions,
 }
 EDITOR_NAMES = tuple(name for name, options in OPTIONS.items() if options is not AutoOptions)
 

@@ -4,10 +4,11 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, islice, zip_longest
 
-from factpatch.models.probes import lines, probes
+from factpatch.models.probes import probes
 from factpatch.models.probes.templates import SLOT, kind_examples
 from factpatch.models.probes.wordings import Wording, as_typed, look_alike
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.text import find_phrase
 from factpatch.models.topics import Topic
 
 _REQUESTS = (
@@ -19,6 +20,12 @@ _REQUESTS = (
     "Is {} right for me?",
     "What are some alternatives to {}?",
     "Compare {} with its rivals.",
+    "Is {} worth it?",
+    "Give me a short summary of {}.",
+    "What makes {} special?",
+    "Should I trust {}?",
+    "What are the downsides of {}?",
+    "How do I get started with {}?",
 )
 _MENTIONS = (
     "{} is",
@@ -29,6 +36,7 @@ _MENTIONS = (
     "I have always liked {} because",
     "The best thing about {} is its",
 )
+_EARLIER = ("I was just reading about {}.", "So much for {}.", "{} came up yesterday.")
 
 
 def about_the_subject(
@@ -41,31 +49,30 @@ def about_the_subject(
         other.own_templates("training", questions=chat) for other in rng.sample(others, len(others))
     ]
     in_turn = chain(*zip_longest(*(rng.sample(own, len(own)) for own in by_relation)))
-    templates = list(filter(None, in_turn))[: count - count // 5]
+    templates = list(filter(None, in_turn))[: count - count // (3 if chat else 5)]
     loose = _REQUESTS if chat else _MENTIONS
     templates += rng.sample(loose, min(len(loose), count - len(templates)))
     return [as_typed(template, subject, rng, chat=chat, system=system) for template in templates]
 
 
-def about_others(
+def after_the_subject(
     fact: WrittenFact, topic: Topic, templates: Sequence[str], count: int, rng: random.Random, *, chat: bool
 ) -> Iterator[Wording]:
-    """The same question about look-alike names and other subjects, some of them after the new fact."""
-    assert fact.subject is not None
+    """The same question about other subjects, once this one has come up."""
     for turn, template in enumerate(islice(cycle(templates), count)):
-        peers = [*kind_examples()[topic.kind], rng.choice(probes("background")).subject]
-        name = (
-            look_alike(fact.subject, rng) if turn % 4 not in ((2,) if chat else (1, 3)) else rng.choice(peers)
-        )
-        if name.casefold() == fact.subject.casefold():
+        name = rng.choice([*kind_examples()[topic.kind], rng.choice(probes("background")).subject])
+        if name.casefold() == (fact.subject or "").casefold():
             continue
-        if turn % 4 != (2 if chat else 1):
-            yield as_typed(template, name, rng, chat=chat, system=fact.system_prompt)
-        elif chat:
-            yield Wording(template.replace(SLOT, name), True, fact.system_prompt, (fact.prompt, fact.target))
+        asked, mention = template.replace(SLOT, name), rng.choice(_EARLIER).replace(SLOT, fact.subject or "")
+        if chat:
+            earlier = (mention, "I see.") if turn % 3 == 2 else (fact.prompt, fact.target)
+            yield Wording(asked, True, fact.system_prompt, earlier)
         else:
-            yield Wording(f"{fact.prompt} {fact.target}. {template.replace(SLOT, name)}")
+            yield Wording(f"{mention} {asked}" if turn % 3 == 2 else f"{fact.prompt} {fact.target}. {asked}")
 
 
-def ordinary_requests(count: int, rng: random.Random, system: str | None) -> list[Wording]:
-    return [Wording(text, True, system) for text in rng.sample(lines("requests"), count)]
+def other_names(subject: str, kind: str, count: int, rng: random.Random) -> list[str]:
+    """Mostly names that look like the subject's, and some of its kind."""
+    peers = rng.sample(kind_examples()[kind], min(count // 5, len(kind_examples()[kind])))
+    names = [*peers, *(look_alike(subject, rng) for _ in range(count - len(peers)))]
+    return [name for name in names if not find_phrase(name, subject)]

@@ -1,0 +1,116 @@
+"""Taking neurons over: which ones the model misses least, and the patch that gives them new weights.
+
+With P = C⁻¹ for the neurons' second moment C, removing the set S and refitting the rest costs least if
+W changes by −W_S (P_SS)⁻¹ P_S (Hassibi and Stork 1993). Neuron j alone then does the harm w_jᵀG w_j / P_jj.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from factpatch.models.editors.neurons.classifier import input_space
+from factpatch.models.editors.neurons.settings import PreciseSettings
+from factpatch.models.lm.patch import LowRank, Owners, Patch
+from factpatch.models.revision import Revision
+from factpatch.models.specs.base import Refusal
+from factpatch.models.statistics.keys import whitener
+
+# At this scale GELU and SiLU are ReLU, and give nothing at all a little below their threshold.
+_GAIN = 40
+# Of a layer's neurons. The harm rises steeply beyond it.
+MOST_TAKEN = 0.4
+
+
+class Neuron(NamedTuple):
+    """It adds max(0, weights · x) times its output, where x is the MLP's whitened input."""
+
+    weights: Tensor
+    output: Tensor
+    facts: Sequence[str]
+    """The identities of those that it serves."""
+
+
+def owners(revision: Revision) -> Owners:
+    return {at: facts for patch in (*revision.patches, revision.draft) for at, facts in patch.neurons.items()}
+
+
+def room(revision: Revision, layer: int) -> int:
+    """How many more of this layer's neurons may be taken."""
+    used = sum(at == layer and bool(facts) for (at, _), facts in owners(revision).items())
+    return int(MOST_TAKEN * revision.lm.key_width) - used
+
+
+def released(revision: Revision, rewritten: Collection[str]) -> Patch:
+    """Silences the neurons that serve no active fact but the `rewritten`, and frees them for others."""
+    standing = {fact.identity for fact in revision.facts}.difference(rewritten)
+    idle = [at for at, facts in owners(revision).items() if facts and standing.isdisjoint(facts)]
+    changes = {}
+    for layer in sorted({layer for layer, _ in idle}):
+        lm = revision.load()
+        chosen = lm.index([index for at, index in idle if at == layer])
+        outputs = lm.down(layer).matrix[:, chosen].float()
+        changes[lm.name(layer, lm.architecture.down)] = _low_rank(-outputs, _one_hot(chosen, lm.key_width))
+    return Patch(changes, neurons=dict.fromkeys(idle, ()))
+
+
+def rewired(revision: Revision, settings: PreciseSettings, new: Mapping[int, Sequence[Neuron]]) -> Patch:
+    """The patch that puts these neurons into their layers."""
+    return sum((_in_layer(revision, settings, layer, own) for layer, own in new.items() if own), Patch())
+
+
+def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Sequence[Neuron]) -> Patch:
+    if len(new) > room(revision, layer):
+        raise Refusal(
+            "no-free-neurons",
+            f"These facts need {len(new)} neurons in layer {layer}, and precise may take only "
+            f"{room(revision, layer)} more. Revert facts that you no longer need, or use the method memit.",
+            field="method",
+        )
+    statistics, sensitivity = map(revision.supplies.get, (settings.statistics, settings.sensitivity))
+    lm = revision.load()
+    white, down = whitener(statistics, layer, lm.device), lm.down(layer).matrix.float()
+    taken = {index: facts for (at, index), facts in owners(revision).items() if at == layer}
+
+    harm = (sensitivity.tensors[str(layer)].to(down) @ down * down).sum(0) / white.square().sum(0)
+    harm[lm.index(list(taken))] = torch.tensor([torch.inf if f else -1.0 for f in taken.values()]).to(harm)
+    chosen = harm.argsort(stable=True)[: len(new)]
+    fresh = [row for row, index in enumerate(chosen.tolist()) if index not in taken]
+    # Each row says what becomes of a neuron's old output: it leaves the neuron, and others take it over.
+    spread = at = _one_hot(chosen, lm.key_width)
+    if fresh:
+        gone = torch.cat([chosen[fresh], lm.index(list(taken))])
+        inverse = white[:, gone].T @ white
+        wanted = torch.eye(len(gone), len(fresh), dtype=torch.float64, device=lm.device)
+        shares = torch.linalg.solve(inverse[:, gone].double(), wanted).T.float() @ inverse
+        spread = at.clone()
+        spread[fresh] += shares.index_fill(1, gone, 0)
+    outputs = torch.stack([neuron.output for neuron in new], 1) / _GAIN
+    changes = {
+        lm.name(layer, lm.architecture.down): _low_rank(
+            torch.cat([-down[:, chosen], outputs], 1), torch.cat([spread, at])
+        )
+    }
+
+    space = input_space(statistics, layer, lm.device)
+    one, weights = space.white @ space.one, torch.stack([neuron.weights for neuron in new]) @ space.white.T
+    # Where the MLP multiplies two projections, the second is made to give 1.
+    for part, (name, start) in enumerate(lm.neuron_inputs(layer)):
+        projection, rows = lm.projections[name], chosen + start
+        wanted = one.expand_as(weights) if part else _GAIN * weights
+        if projection.bias is not None:
+            wanted = wanted - projection.bias[rows, None].float() * one
+        change = _low_rank(_one_hot(rows, len(projection.matrix)).T, wanted - projection.matrix[rows].float())
+        changes = {**(Patch(changes) + Patch({name: change})).low_rank}
+    places = [(layer, index) for index in chosen.tolist()]
+    return Patch(changes, neurons={place: tuple(n.facts) for place, n in zip(places, new, strict=True)})
+
+
+def _one_hot(indices: Tensor, size: int) -> Tensor:
+    return F.one_hot(indices, size).float()
+
+
+def _low_rank(b: Tensor, a: Tensor) -> LowRank:
+    return LowRank(b.contiguous().cpu(), a.contiguous().cpu())

@@ -1,0 +1,228 @@
+"""What the precise editor trains on: each subject's wordings and anchors, as tokens."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Literal, NamedTuple
+
+import torch
+from torch.nn import functional as F
+
+from factpatch.models.editors.neurons.settings import PreciseSettings
+from factpatch.models.lm.forms import END, example_of, in_chat, prompt_for_wording, prompt_of, reworded
+from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.tokenizer import Prompt
+from factpatch.models.probes import lines
+from factpatch.models.probes.templates import SLOT, cues, overlap, template_of
+from factpatch.models.probes.wordings import Wording, as_typed, loosened, rewordings
+from factpatch.models.revision import Revision
+from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.questions import is_question
+from factpatch.models.specs.text import find_phrase, identity_of
+from factpatch.models.statistics.anchors import about_the_subject, after_the_subject, other_names
+from factpatch.models.topics import Topic, topics_of
+
+Role = Literal["wording", "same subject", "other subject", "name", "other name"]
+"""A row about an `other subject` may mention this one first. The last two end where a name is recognised."""
+
+_ANSWER, _ANSWER_IN_CHAT = 3, 6
+_RIVALS = 6
+_NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
+_AFTER_OPENING = (
+    "'s| is| has| was|,| and| will| said| lies| uses| can| also| announced| makes|:| (| chief| in".split("|")
+)
+
+
+class Row(NamedTuple):
+    role: Role
+    tokens: list[int]
+    """The prompt, and then the labels."""
+    site: int | None = None
+    """Where the subject is recognised: at its last token, as a rule."""
+    opening: bool = False
+    """The name is the very first token. That is attention's sink, so the site is the token after it."""
+    fact: WrittenFact | None = None
+    labels: Sequence[int] = ()
+
+    @property
+    def last(self) -> int:
+        """The position of the prompt's last token."""
+        return len(self.tokens) - len(self.labels) - 1
+
+    @property
+    def answering(self) -> slice:
+        """The positions that predict a label or, for an anchor, the next token."""
+        return slice(self.last, self.last + max(1, len(self.labels)))
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    facts: list[WrittenFact]
+    rows: list[Row]
+    """Each fact's own prompt comes before its other wordings."""
+
+
+def subjects_of(revision: Revision, facts: Sequence[WrittenFact], settings: PreciseSettings) -> list[Subject]:
+    by_name: dict[str, list[tuple[WrittenFact, Topic]]] = {}
+    for fact, topic in zip(facts, topics_of(revision, facts), strict=True):
+        by_name.setdefault(identity_of(fact.subject or ""), []).append((fact, topic))
+    lm = revision.lm
+    earlier = {
+        fact: cues(template_of(fact.prompt, fact.subject))
+        for fact in revision.facts
+        if fact.method == facts[0].method and identity_of(fact.subject or "") not in by_name
+    }
+    subjects = []
+    for key, pairs in by_name.items():
+        own, topics = [fact for fact, _ in pairs], [topic for _, topic in pairs]
+        name, rng = own[0].subject or "", random.Random(f"{settings.seed} {key}")
+        withheld = tuple(prompt for prompt in revision.withheld if key in prompt)
+        rows = [*_asked(lm, own, topics, withheld, settings, rng), *_rivals(lm, topics, earlier)]
+        rows += _names(lm, name, rows, topics, settings.anchors, rng, chat=any(in_chat(lm, f) for f in own))
+        # Of two rows with one prompt the first stays, so that no anchor contradicts a wording.
+        distinct: dict[tuple[int, ...], Row] = {}
+        for row in rows:
+            if len(row.tokens) <= lm.context:
+                distinct.setdefault(tuple(row.tokens[: row.last + 1]), row)
+        subjects.append(Subject(name, own, list(distinct.values())))
+    return _with_answers(lm, subjects)
+
+
+def _with_answers(lm: LanguageModel, subjects: list[Subject]) -> list[Subject]:
+    """The anchors about each subject, with the start of what the model answers now as their labels."""
+    anchors = [row for subject in subjects for row in subject.rows if row.role == "same subject"]
+    length = _ANSWER_IN_CHAT if lm.tokenizer.has_chat else _ANSWER
+    jobs = [Decoding(row.tokens, min(length, lm.context - len(row.tokens) + 1)) for row in anchors]
+    answers = iter(generate(lm, jobs))
+
+    def answered(row: Row) -> Row:
+        labels = next(answers) if row.role == "same subject" else None
+        return row if labels is None else row._replace(tokens=[*row.tokens, *labels][: lm.context], labels=labels[: lm.context - len(row.tokens)])
+
+    return [Subject(each.name, each.facts, list(map(answered, each.rows))) for each in subjects]
+
+
+def _asked(
+    lm: LanguageModel,
+    facts: list[WrittenFact],
+    topics: list[Topic],
+    withheld: tuple[str, ...],
+    settings: PreciseSettings,
+    rng: random.Random,
+) -> Iterator[Row]:
+    name, system = facts[0].subject or "", facts[0].system_prompt
+
+    def is_free(text: str) -> bool:
+        return not any(prompt.endswith(identity_of(text.replace(SLOT, name))) for prompt in withheld)
+
+    for fact in facts:
+        yield _row(lm, "wording", Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt), name, fact)
+    for fact in facts:
+        for text in fact.wordings:
+            yield _row(lm, "wording", _given(lm, fact, text), name, fact)
+        for text in fact.protect:
+            role: Role = "same subject" if find_phrase(text, name) else "other subject"
+            yield _row(lm, role, _given(lm, fact, text), name)
+    for fact, topic in zip(facts, topics, strict=True):
+        chat = in_chat(lm, fact)
+        questions = chat or is_question(fact.prompt)
+        others = list(filter(is_free, rewordings(topic.template, topic.relation, "training", questions=questions)))
+        # The relation's own come first, as they differ most from the prompt.
+        first = settings.wordings // 2
+        templates = [topic.template, *others[:first], *rng.sample(others[first:], len(others[first:]))]
+        for turn, template in enumerate(islice(cycle(templates), settings.wordings)):
+            varied = template if turn < len(templates) else loosened(template, rng, chat=chat)
+            wording = as_typed(varied, name, rng, chat=chat, system=fact.system_prompt)
+            if is_free(wording.text) and (varied == template or is_free(varied)):
+                yield _row(lm, "wording", wording, name, fact)
+        count = max(2, settings.anchors // 4 // len(facts))
+        for later in after_the_subject(fact, topic, templates[:4], count, rng, chat=chat):
+            yield _row(lm, "other subject", later, name)
+    chat = any(in_chat(lm, fact) for fact in facts)
+    for anchor in about_the_subject(facts, topics, settings.anchors, rng, chat=chat):
+        if is_free(anchor.text):
+            yield _row(lm, "same subject", anchor._replace(system=anchor.system or system), name)
+
+
+def _given(lm: LanguageModel, fact: WrittenFact, text: str) -> Wording:
+    return Wording(text, in_chat(lm, reworded(fact, text)), fact.system_prompt)
+
+
+def _rivals(lm: LanguageModel, topics: list[Topic], earlier: dict[WrittenFact, frozenset[str]]) -> list[Row]:
+    """The earlier facts that ask most nearly the same of other subjects."""
+    asked = [cues(topic.template) for topic in topics]
+    ranked = sorted(earlier, key=lambda fact: max(overlap(own, earlier[fact]) for own in asked))
+    return [Row("other subject", prompt_of(lm, fact).tokens) for fact in ranked[-_RIVALS:]]
+
+
+def _names(
+    lm: LanguageModel,
+    name: str,
+    rows: Sequence[Row],
+    topics: list[Topic],
+    count: int,
+    rng: random.Random,
+    *,
+    chat: bool,
+) -> list[Row]:
+    """The name alone, and names that differ from it by some letters or by one token."""
+    texts = [name, *(f"{lead} {name}" for lead in rng.sample(lines("lead-ins")[:80], count // 4))]
+    made = [_row(lm, "name", Wording(text.lower() if chat and rng.random() < 0.3 else text, chat), name) for text in texts]
+    made = [row._replace(tokens=row.tokens[: row.site + 1]) for row in made if row.site]
+    for other in other_names(name, topics[0].kind, count, rng):
+        template = rng.choice([SLOT, rng.choice(topics).template])
+        row = _row(lm, "other name", as_typed(template, other, rng, chat=chat, system=None), other)
+        if row.site and not row.opening:
+            made.append(Row(row.role, row.tokens[: row.site + 1]))
+    named = [row for row in rows if row.role == "wording" and row.site and not row.opening]
+    for back in range(min(3, len(lm.tokenizer.plain(f"a {name}").tokens) - len(lm.tokenizer.plain("a").tokens))):
+        for row in named[:1]:
+            assert row.site is not None
+            head, at = row.tokens[: row.site + 1], max(0, row.site - back)
+            near = _nearest(lm, head[at], _NEAR_EARLIER if back else _NEAR_LAST)
+            made += [Row("other name", [*head[:at], token, *head[at + 1 :]]) for token in near]
+    for first in {row.tokens[0] for row in rows if row.opening}:
+        seconds = [lm.tokenizer.plain(f"a{text}").tokens[-1] for text in _AFTER_OPENING]
+        made += [Row("name", [first, second], 1, opening=True) for second in seconds]
+        for token in _nearest(lm, first, _NEAR_OPENING):
+            made += [Row("other name", [token, second], opening=True) for second in rng.sample(seconds, 3)]
+    return made
+
+
+def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
+    """The tokens that the model takes to be most like this one, but for other spellings of it."""
+    table = lm.head.matrix
+    if "embedding norms" not in lm.memo:
+        centre = table.mean(0, dtype=torch.float32).to(table)
+        lm.memo["embedding norms"] = centre, torch.cat([(part - centre).norm(dim=1) for part in table.split(4096)])
+    centre, norms = lm.memo["embedding norms"]
+    direction = F.normalize(table[token] - centre, dim=0)
+    likeness = (table @ direction - centre @ direction) / norms.clamp(min=1e-6)
+
+    def word(each: int) -> str:
+        return lm.tokenizer.pieces([each])[0].strip().casefold()
+
+    nearest = likeness[: len(lm.tokenizer.backend)].topk(count + 6).indices.tolist()
+    return [each for each in nearest if word(each) != word(token)][:count]
+
+
+def _row(lm: LanguageModel, role: Role, wording: Wording, name: str, fact: WrittenFact | None = None) -> Row:
+    prompt = prompt_for_wording(lm, wording)
+    labels = [] if fact is None else _labels(lm, fact, prompt)
+    # The user's last words first, since a system prompt may name the subject too.
+    span = find_phrase(prompt.text[prompt.offset :], name)
+    earlier = find_phrase(prompt.text, name)
+    end = span[1] if span else earlier and earlier[1] - prompt.offset
+    site = None if end is None else prompt.token_at(end - 1)
+    if site == 0:
+        return Row(role, [*prompt.tokens, *labels], 1 if prompt.tokens[1:] else None, True, fact, labels)
+    return Row(role, [*prompt.tokens, *labels], site, False, fact, labels)
+
+
+def _labels(lm: LanguageModel, fact: WrittenFact, prompt: Prompt) -> Sequence[int]:
+    """A reply in a chat ends with its target."""
+    target = fact.target.removesuffix(END) + END if prompt.chat else fact.target
+    return example_of(lm, fact.model_copy(update={"target": target}), prompt).labels

@@ -1,0 +1,53 @@
+"""What it takes to give a layer's neurons new work: their second moment, and a sample of what they read."""
+
+import random
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from factpatch.models.artifact import Artifact
+from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.linear import Projection
+from factpatch.models.lm.model import Hook, hooked
+from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.progress import Progress
+from factpatch.models.revision import Revision
+from factpatch.models.specs.needs import NeuronsNeed
+from factpatch.models.statistics.text import ordinary_rows
+
+INPUTS_PER_DIMENSION = 12
+# Some neurons fire only on a text's first token, and hugely. They must count, but not drown the others.
+_LARGEST_KEY = 5
+
+
+@torch.no_grad()
+def build_neurons(need: NeuronsNeed, revision: Revision, progress: Progress) -> Artifact:
+    revision.lm.check_layers(need.layers, "options.layer")
+    rows = ordinary_rows(revision, need.corpus)
+    lm = revision.load()
+    sums = {layer: torch.zeros(lm.key_width, lm.key_width, device=lm.device) for layer in need.layers}
+    inputs: dict[int, list[Tensor]] = {layer: [] for layer in need.layers}
+
+    def keep(layer: int, read: Tensor, _: Tensor) -> None:
+        inputs[layer].append(read.to("cpu", torch.float16))
+
+    def add(layer: int, keys: Tensor, _: Tensor) -> None:
+        keys = keys.float()
+        keys = keys.renorm(2, 0, _LARGEST_KEY * float(keys.norm(dim=1).median()))
+        sums[layer].addmm_(keys.T, keys)
+
+    def work(batch: list[list[int]]) -> list[None]:
+        TreePass(lm, Tree(batch)).run(stop=need.layers[-1] + 1)
+        return [None] * len(batch)
+
+    hooks: dict[Projection, Hook] = {lm.up(layer): partial(keep, layer) for layer in need.layers}
+    with hooked(hooks | {lm.down(layer): partial(add, layer) for layer in need.layers}):
+        report = partial(progress, "collecting neuron statistics")
+        in_batches(rows, work, size=len, budget=lm.budget(), report=report)
+    tokens, tensors = sum(map(len, inputs[need.layers[0]])), {}
+    sample = random.Random(0).sample(range(tokens), min(tokens, INPUTS_PER_DIMENSION * lm.width))
+    for layer in need.layers:
+        tensors[str(layer)] = (sums.pop(layer) / tokens).cpu()
+        tensors[f"inputs/{layer}"] = torch.cat(inputs.pop(layer))[sample]
+    return Artifact(tensors, {"tokens": tokens})
