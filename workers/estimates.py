@@ -55,7 +55,7 @@ def of_collecting(key_width: int, layers: int) -> list[list[Part]]:
 
 def of_edit(revision: Revision, spec: EditSpec) -> list[list[Part]]:
     """The peak of each editor that will run."""
-    facts = route(spec.facts, EDITORS.get(spec.method), None)
+    facts = route(spec.facts, EDITORS.get(spec.method), None, short=spec.options.for_short_facts)
     return [
         EDITORS[name].memory(revision, [fact for fact in facts if fact.method == name], spec.options.of(name))
         for name in sorted({fact.method for fact in facts})

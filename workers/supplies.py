@@ -15,7 +15,7 @@ from factpatch.models.memory import of_changes, of_solving
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact
-from factpatch.models.specs.needs import Need, StatisticsNeed
+from factpatch.models.specs.needs import Need, NeuronsNeed, StatisticsNeed
 from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt, Interrupted
 from factpatch.workers.worker import Worker
@@ -49,7 +49,7 @@ class StoredSupplies:
         return self.weights.ref
 
     def get(self, need: Need, reference: Revision | None = None) -> Artifact:
-        if self.lm and isinstance(need, StatisticsNeed):
+        if self.lm and isinstance(need, StatisticsNeed | NeuronsNeed):
             solving = of_solving(self.lm.key_width, len(need.layers), 1)
             self.worker.loaded.admit([*estimates.of_models([self.lm]), *solving])
         with self.worker.store.read() as session:

@@ -21,6 +21,7 @@ from factpatch.models.specs.needs import (
 _LABELS = {
     "samples": "sampling ordinary text",
     "statistics": "collecting key statistics",
+    "neurons": "collecting neuron statistics",
     "calibration": "calibrating the editors",
     "sensitivity": "measuring sensitivity",
     "baseline": "measuring the model on ordinary text",

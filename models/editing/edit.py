@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
+from factpatch.models.editing.auto import Outcome, Try, best_try
 from factpatch.models.editing.plan import Plan, Writer
 from factpatch.models.editing.proof import prove
 from factpatch.models.editing.routing import route
@@ -37,27 +39,28 @@ def edit(
     revision: Revision, spec: EditSpec, progress: Progress = silent, *, editor: Editor | None = None
 ) -> tuple[EditReport, Patch | None]:
     """The report, and the patch if it passed the gates. `editor` takes the place of the spec's method."""
+    editor = editor or EDITORS.get(spec.method)
     try:
-        return _edit(revision, spec, editor or EDITORS.get(spec.method), progress)
+        attempt = partial(_edit, revision, spec, editor, progress)
+        return attempt(Try("memit")) if editor else best_try(spec, attempt)
     finally:
         revision.load()
 
 
-def _edit(
-    parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress
-) -> tuple[EditReport, Patch | None]:
-    written = route(spec.facts, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat)
+def _edit(parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress, how: Try) -> Outcome:
+    routed = partial(route, has_chat=parent.lm.tokenizer.has_chat, short=how.short)
+    written = routed(spec.facts, editor, spec.system_prompt)
     _check_lengths(parent.lm, written)
     rivalled = contradicted(parent, written)
     if spec.replace:
         # As exact repeats, they supersede the earlier facts, and the old wordings give the new targets too.
         again = [_retargeted(earlier, spec.facts[index]) for earlier, index in rivalled.items()]
         spec = spec.model_copy(update={"facts": [*spec.facts, *again]})
-        written += route(again, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat)
+        written += routed(again, editor, spec.system_prompt)
         _check_lengths(parent.lm, written)
     distinct = {fact.identity: fact for fact in written}
     facts = list(distinct.values())
-    plan = _plan(parent, facts, editor, spec.options)
+    plan = _plan(parent, facts, editor, spec.options, how)
     # Before repairs add those of earlier facts.
     writers = list(plan.writers)
 
@@ -147,8 +150,10 @@ def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
         lm.check_length(len(example.prompt) + len(example.labels), f"Fact {index}", f"facts.{index}")
 
 
-def _plan(revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options) -> Plan:
-    plan = Plan(revision, options.corpus)
+def _plan(
+    revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options, how: Try
+) -> Plan:
+    plan = Plan(revision, options.corpus, broader=how.broader)
     own = {name: options.of(name) for name in {fact.method for fact in facts}}
     for fact in sorted(facts, key=lambda fact: fact.method):
         plan.add(fact, editor or EDITORS[fact.method], own[fact.method])

@@ -20,16 +20,18 @@ class Writer(NamedTuple):
 class Plan:
     """Facts with one editor and the same options share a writer, and are written together."""
 
-    def __init__(self, revision: Revision, corpus: str | None) -> None:
-        """`corpus` is for facts whose own options are unknown."""
-        self._revision, self._corpus = revision, corpus
+    def __init__(self, revision: Revision, corpus: str | None, *, broader: bool = False) -> None:
+        """`corpus` is for facts whose own options are unknown. `broader` is for a second try at the reach."""
+        self._revision, self._corpus, self._broader = revision, corpus, broader
         self.writers: list[Writer] = []
         self._by_identity: dict[str, Writer] = {}
 
     def add(self, fact: WrittenFact, editor: Editor, options: Options) -> None:
         writer = next((w for w in self.writers if w.editor is editor and w.options == options), None)
         if writer is None:
-            self.writers.append(writer := Writer(editor, options, editor.resolve(self._revision, options)))
+            settings = editor.resolve(self._revision, options)
+            settings = editor.broader(settings) if self._broader and editor.broader else settings
+            self.writers.append(writer := Writer(editor, options, settings))
         self._by_identity[fact.identity] = writer
 
     def add_earlier(self, fact: WrittenFact, editor: Editor) -> None:

@@ -10,9 +10,14 @@ from factpatch.models.specs.text import is_passage
 
 
 def route(
-    facts: Sequence[Fact], editor: Editor | None, system_prompt: str | None, *, has_chat: bool = True
+    facts: Sequence[Fact],
+    editor: Editor | None,
+    system_prompt: str | None,
+    *,
+    has_chat: bool = True,
+    short: str = "memit",
 ) -> list[WrittenFact]:
-    """With no editor, short facts with a subject go to MEMIT, and all others to UnKE."""
+    """With no editor, short facts with a subject go to the one named `short`, and all others to UnKE."""
     routed = []
     for index, fact in enumerate(facts):
         subject = fact.subject or infer_subject(fact.prompt)
@@ -23,7 +28,7 @@ def route(
                 f"{editor.name} needs one: give it, or use the method auto.",
                 field=f"facts.{index}.subject",
             )
-        automatic = "unke" if subject is None or is_passage(fact.target) else "memit"
+        automatic = "unke" if subject is None or is_passage(fact.target) else short
         written = fact.written(editor.name if editor else automatic, system_prompt, has_chat=has_chat)
         routed.append(written.model_copy(update={"subject": subject}))
     return routed

@@ -39,6 +39,8 @@ class Editor:
     options: type[Options] = Options
     """What it takes. A registered editor has the same class in `specs.options.OPTIONS`, for the gateway."""
     _: KW_ONLY
+    broader: Callable[[Any], Spec] | None = None
+    """Settings for another try by `auto`, when an edit carries too little or changes too much."""
     order: int = 0
     """Where several editors write into one patch, the lowest goes first."""
     needs_training: bool = False

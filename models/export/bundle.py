@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.patch import Patch, Sites
+from factpatch.models.lm.patch import Owners, Patch, Sites
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
@@ -35,7 +35,8 @@ def check_bundle(
 def _read(lm: LanguageModel, content: bytes) -> Patch:
     try:
         patch = Patch.from_bytes(content)
-        fits = patch.names and _changes_fit(lm, patch) and all(_sites_fit(lm, each) for each in patch.sites)
+        fits = patch.names and _changes_fit(lm, patch) and _neurons_fit(lm, patch.neurons)
+        fits = fits and all(_sites_fit(lm, each) for each in patch.sites)
     except (KeyError, ValueError, TypeError, IndexError):
         fits = False
     if not fits:
@@ -51,6 +52,16 @@ def _changes_fit(lm: LanguageModel, patch: Patch) -> bool:
         (b.shape, a.shape) == ((outputs, len(a)), (len(a), inputs))
         for name, (b, a) in patch.low_rank.items()
         for outputs, inputs in [lm.projections[name].matrix.shape]
+    )
+
+
+def _neurons_fit(lm: LanguageModel, neurons: Owners) -> bool:
+    return all(
+        type(layer) is type(index) is int
+        and 0 <= layer < lm.depth
+        and 0 <= index < lm.key_width
+        and all(isinstance(fact, str) for fact in facts)
+        for (layer, index), facts in neurons.items()
     )
 
 

@@ -22,7 +22,9 @@ class Architecture:
 
 
 _GPT2 = Architecture("transformer.h", ("transformer.ln_f",), "attn", "mlp.c_fc", "mlp.c_proj")
-_LLAMA = Architecture("model.layers", ("model.norm",), "self_attn", "mlp.up_proj", "mlp.down_proj", "mlp.gate_proj")
+_LLAMA = Architecture(
+    "model.layers", ("model.norm",), "self_attn", "mlp.up_proj", "mlp.down_proj", "mlp.gate_proj"
+)
 
 ARCHITECTURES = {
     "gpt2": _GPT2,

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from factpatch.models.artifact import Artifact
 
-
 Owners = Mapping[tuple[int, int], Sequence[str]]
 """By layer and index, the facts that a neuron was taken over for. It is free again when there are none."""
 

@@ -26,6 +26,11 @@ class Options(Spec):
     corpus: Text | None = None
     """The id of a text dataset that stands for ordinary text. By default the model samples its own."""
 
+    @property
+    def for_short_facts(self) -> str:
+        """The editor that `auto` gives them to."""
+        return "memit"
+
     def of(self, method: str) -> "Options":
         """The options for one of the editors that the request runs."""
         return self
@@ -93,21 +98,25 @@ class HypernetworkOptions(Options):
 
 class PreciseOptions(Options):
     layer: NonNegativeInt | None = None
-    """Where the subject is recognised. It must be below the last layer, which gives the answer."""
+    """Where the subject is recognised. It must be below the layer that gives the answer."""
     wordings: Annotated[int, Field(ge=1, le=256)] | None = None
     """How many wordings of each fact are made and trained on."""
     anchors: Annotated[int, Field(ge=5, le=256)] | None = None
     """How many other prompts about each subject are made, whose answers must stay."""
     steps: Steps | None = None
-    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """How like the fact a question must be to get its target. Lower carries further, and changes more."""
 
 
 class AutoOptions(Options):
-    memit: MemitOptions = MemitOptions()
+    precise: PreciseOptions = PreciseOptions()
     """For short facts with a subject."""
+    memit: MemitOptions = MemitOptions()
+    """Giving any of these, or the profile `published`, sends those facts to MEMIT."""
     unke: UnkeOptions = UnkeOptions()
     """For passages, and for facts with no subject."""
+
+    @property
+    def for_short_facts(self) -> str:
+        return "memit" if self.memit != MemitOptions() or self.profile == "published" else "precise"
 
     def of(self, method: str) -> Options:
         """One editor's options, with the shared ones wherever its own are at their defaults."""

@@ -6,7 +6,7 @@ from factpatch.app.store import builds
 from factpatch.models.builders import build
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.memory import statistics_size
-from factpatch.models.specs.needs import Need, StatisticsNeed
+from factpatch.models.specs.needs import Need, NeuronsNeed, StatisticsNeed
 from factpatch.workers import estimates
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.supplies import StoredCheckpoints, opened, weights_of
@@ -21,7 +21,7 @@ def run(attempt: Attempt) -> None:
     named = need.reference if need.kind == "controls" else None
     compared = [weights_of(attempt, *split_ref(named))] if named else []
     with opened(attempt, weights, *compared) as [revision, *references]:
-        if isinstance(need, StatisticsNeed):
+        if isinstance(need, StatisticsNeed | NeuronsNeed):
             _admit_statistics(attempt.worker, revision.lm, need.layers)
         reference = next(iter(references), None)
         artifact = build(need, revision, attempt.progress, StoredCheckpoints(attempt), reference=reference)

@@ -23,11 +23,12 @@ class Reading:
         self.sizes: dict[int, Tensor] = {}
         """The usual norm of what a neuron's output is added to."""
         hidden = self._pass.embedded
-        for layer in range(lm.depth):
-            if layer in layers:
-                self.entering[layer], hidden = hidden, self._watch(layer, hidden)
-            else:
-                hidden = self._pass.block(layer, hidden)
+        with lm.reduced_precision():
+            for layer in range(lm.depth):
+                if layer in layers:
+                    self.entering[layer], hidden = hidden, self._watch(layer, hidden)
+                else:
+                    hidden = self._pass.block(layer, hidden)
         self.final = hidden
 
     def _watch(self, layer: int, hidden: Tensor) -> Tensor:

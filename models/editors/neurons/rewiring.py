@@ -20,14 +20,17 @@ from factpatch.models.statistics.keys import whitener
 
 # At this scale GELU and SiLU are ReLU, and give nothing at all a little below their threshold.
 _GAIN = 40
-# Of a layer's neurons. The harm rises steeply beyond it.
-MOST_TAKEN = 0.4
+# Of a layer's neurons. The harm rises steeply beyond the first share, so from there on no new fact is begun.
+# The rest is for the later tokens of the last targets, and for repairs.
+_USUALLY_TAKEN, _MOST_TAKEN = 0.4, 0.6
 
 
 class Neuron(NamedTuple):
     """It adds max(0, weights · x) times its output, where x is the MLP's whitened input."""
 
     weights: Tensor
+    usual: Tensor
+    """The mean input at which it fires."""
     output: Tensor
     facts: Sequence[str]
     """The identities of those that it serves."""
@@ -37,10 +40,15 @@ def owners(revision: Revision) -> Owners:
     return {at: facts for patch in (*revision.patches, revision.draft) for at, facts in patch.neurons.items()}
 
 
-def room(revision: Revision, layer: int) -> int:
-    """How many more of this layer's neurons may be taken."""
+def require_room(revision: Revision, layer: int, needed: int, share: float = _USUALLY_TAKEN) -> None:
     used = sum(at == layer and bool(facts) for (at, _), facts in owners(revision).items())
-    return int(MOST_TAKEN * revision.lm.key_width) - used
+    if needed > (room := max(0, int(share * revision.lm.key_width) - used)):
+        raise Refusal(
+            "no-free-neurons",
+            f"These facts need at least {needed} neurons in layer {layer}, and precise may take only "
+            f"{room} more. Revert facts that you no longer need, or use the method memit.",
+            field="method",
+        )
 
 
 def released(revision: Revision, rewritten: Collection[str]) -> Patch:
@@ -62,20 +70,15 @@ def rewired(revision: Revision, settings: PreciseSettings, new: Mapping[int, Seq
 
 
 def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Sequence[Neuron]) -> Patch:
-    if len(new) > room(revision, layer):
-        raise Refusal(
-            "no-free-neurons",
-            f"These facts need {len(new)} neurons in layer {layer}, and precise may take only "
-            f"{room(revision, layer)} more. Revert facts that you no longer need, or use the method memit.",
-            field="method",
-        )
-    statistics, sensitivity = map(revision.supplies.get, (settings.statistics, settings.sensitivity))
+    require_room(revision, layer, len(new), _MOST_TAKEN)
+    statistics = revision.supplies.get(settings.statistics)
+    sensitivity = revision.supplies.get(settings.sensitivity)
     lm = revision.load()
     white, down = whitener(statistics, layer, lm.device), lm.down(layer).matrix.float()
     taken = {index: facts for (at, index), facts in owners(revision).items() if at == layer}
 
     harm = (sensitivity.tensors[str(layer)].to(down) @ down * down).sum(0) / white.square().sum(0)
-    harm[lm.index(list(taken))] = torch.tensor([torch.inf if f else -1.0 for f in taken.values()]).to(harm)
+    harm[lm.index(list(taken))] = harm.new_tensor([torch.inf if f else -1.0 for f in taken.values()])
     chosen = harm.argsort(stable=True)[: len(new)]
     fresh = [row for row, index in enumerate(chosen.tolist()) if index not in taken]
     # Each row says what becomes of a neuron's old output: it leaves the neuron, and others take it over.
@@ -96,10 +99,13 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
 
     space = input_space(statistics, layer, lm.device)
     one, weights = space.white @ space.one, torch.stack([neuron.weights for neuron in new]) @ space.white.T
-    # Where the MLP multiplies two projections, the second is made to give 1.
+    # Where the MLP multiplies two projections, the second is made to give 1, above all at the usual state.
+    usual = torch.stack([neuron.usual for neuron in new])
+    lacking = (1 - usual @ space.one) / usual.square().sum(1)
+    ones = one + lacking[:, None] * usual @ space.white.T
     for part, (name, start) in enumerate(lm.neuron_inputs(layer)):
         projection, rows = lm.projections[name], chosen + start
-        wanted = one.expand_as(weights) if part else _GAIN * weights
+        wanted = ones if part else _GAIN * weights
         if projection.bias is not None:
             wanted = wanted - projection.bias[rows, None].float() * one
         change = _low_rank(_one_hot(rows, len(projection.matrix)).T, wanted - projection.matrix[rows].float())

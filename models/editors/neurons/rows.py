@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import cycle, islice
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from factpatch.models.editors.neurons.settings import PreciseSettings
 from factpatch.models.lm.forms import END, example_of, in_chat, prompt_for_wording, prompt_of, reworded
 from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.packed.tree import Tree
 from factpatch.models.lm.tokenizer import Prompt
 from factpatch.models.probes import lines
 from factpatch.models.probes.templates import SLOT, cues, overlap, template_of
@@ -27,11 +29,31 @@ from factpatch.models.topics import Topic, topics_of
 Role = Literal["wording", "same subject", "other subject", "name", "other name"]
 """A row about an `other subject` may mention this one first. The last two end where a name is recognised."""
 
-_ANSWER, _ANSWER_IN_CHAT = 3, 6
+_ANSWER_TOKENS = 2
 _RIVALS = 6
 _NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
+_WORDS_AFTER_OPENING = (
+    "is",
+    "has",
+    "was",
+    "and",
+    "will",
+    "said",
+    "lies",
+    "uses",
+    "can",
+    "also",
+    "makes",
+    "in",
+)
 _AFTER_OPENING = (
-    "'s| is| has| was|,| and| will| said| lies| uses| can| also| announced| makes|:| (| chief| in".split("|")
+    "'s",
+    ",",
+    ":",
+    " (",
+    " announced",
+    " chief",
+    *(f" {word}" for word in _WORDS_AFTER_OPENING),
 )
 
 
@@ -45,6 +67,10 @@ class Row(NamedTuple):
     """The name is the very first token. That is attention's sink, so the site is the token after it."""
     fact: WrittenFact | None = None
     labels: Sequence[int] = ()
+
+    @property
+    def asks(self) -> bool:
+        return self.role not in ("name", "other name")
 
     @property
     def last(self) -> int:
@@ -63,6 +89,11 @@ class Subject:
     facts: list[WrittenFact]
     rows: list[Row]
     """Each fact's own prompt comes before its other wordings."""
+
+    @cached_property
+    def size(self) -> int:
+        """In tokens, of which rows share those that they start with."""
+        return len(Tree([row.tokens for row in self.rows]).tokens)
 
 
 def subjects_of(revision: Revision, facts: Sequence[WrittenFact], settings: PreciseSettings) -> list[Subject]:
@@ -94,13 +125,14 @@ def subjects_of(revision: Revision, facts: Sequence[WrittenFact], settings: Prec
 def _with_answers(lm: LanguageModel, subjects: list[Subject]) -> list[Subject]:
     """The anchors about each subject, with the start of what the model answers now as their labels."""
     anchors = [row for subject in subjects for row in subject.rows if row.role == "same subject"]
-    length = _ANSWER_IN_CHAT if lm.tokenizer.has_chat else _ANSWER
-    jobs = [Decoding(row.tokens, min(length, lm.context - len(row.tokens) + 1)) for row in anchors]
-    answers = iter(generate(lm, jobs))
+    with lm.reduced_precision():
+        answers = iter(generate(lm, [Decoding(row.tokens, _ANSWER_TOKENS) for row in anchors]))
 
     def answered(row: Row) -> Row:
-        labels = next(answers) if row.role == "same subject" else None
-        return row if labels is None else row._replace(tokens=[*row.tokens, *labels][: lm.context], labels=labels[: lm.context - len(row.tokens)])
+        if row.role != "same subject":
+            return row
+        labels = next(answers)[: lm.context - len(row.tokens)]
+        return row._replace(tokens=[*row.tokens, *labels], labels=labels)
 
     return [Subject(each.name, each.facts, list(map(answered, each.rows))) for each in subjects]
 
@@ -129,7 +161,9 @@ def _asked(
     for fact, topic in zip(facts, topics, strict=True):
         chat = in_chat(lm, fact)
         questions = chat or is_question(fact.prompt)
-        others = list(filter(is_free, rewordings(topic.template, topic.relation, "training", questions=questions)))
+        others = list(
+            filter(is_free, rewordings(topic.template, topic.relation, "training", questions=questions))
+        )
         # The relation's own come first, as they differ most from the prompt.
         first = settings.wordings // 2
         templates = [topic.template, *others[:first], *rng.sample(others[first:], len(others[first:]))]
@@ -170,7 +204,10 @@ def _names(
 ) -> list[Row]:
     """The name alone, and names that differ from it by some letters or by one token."""
     texts = [name, *(f"{lead} {name}" for lead in rng.sample(lines("lead-ins")[:80], count // 4))]
-    made = [_row(lm, "name", Wording(text.lower() if chat and rng.random() < 0.3 else text, chat), name) for text in texts]
+    made = [
+        _row(lm, "name", Wording(text.lower() if chat and rng.random() < 0.3 else text, chat), name)
+        for text in texts
+    ]
     made = [row._replace(tokens=row.tokens[: row.site + 1]) for row in made if row.site]
     for other in other_names(name, topics[0].kind, count, rng):
         template = rng.choice([SLOT, rng.choice(topics).template])
@@ -178,7 +215,9 @@ def _names(
         if row.site and not row.opening:
             made.append(Row(row.role, row.tokens[: row.site + 1]))
     named = [row for row in rows if row.role == "wording" and row.site and not row.opening]
-    for back in range(min(3, len(lm.tokenizer.plain(f"a {name}").tokens) - len(lm.tokenizer.plain("a").tokens))):
+    for back in range(
+        min(3, len(lm.tokenizer.plain(f"a {name}").tokens) - len(lm.tokenizer.plain("a").tokens))
+    ):
         for row in named[:1]:
             assert row.site is not None
             head, at = row.tokens[: row.site + 1], max(0, row.site - back)
@@ -197,7 +236,10 @@ def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
     table = lm.head.matrix
     if "embedding norms" not in lm.memo:
         centre = table.mean(0, dtype=torch.float32).to(table)
-        lm.memo["embedding norms"] = centre, torch.cat([(part - centre).norm(dim=1) for part in table.split(4096)])
+        lm.memo["embedding norms"] = (
+            centre,
+            torch.cat([(part - centre).norm(dim=1) for part in table.split(4096)]),
+        )
     centre, norms = lm.memo["embedding norms"]
     direction = F.normalize(table[token] - centre, dim=0)
     likeness = (table @ direction - centre @ direction) / norms.clamp(min=1e-6)

@@ -1,7 +1,8 @@
-"""A neuron that fires on a subject's name and tags it, so that the last layer can tell what is asked about.
+"""A neuron that fires on a subject's name and tags it, so that a later layer can tell what is asked about.
 
-Attention carries the neuron's output δ to the tokens that follow. δ is trained to move their states along
-a random direction, the subject's code, while the answers to the anchors stay as they were.
+Attention carries the neuron's output δ to the tokens that follow. δ is trained to move their states along a
+random direction, the subject's code, where a fact is asked for. The answers to the anchors must stay as they
+were.
 """
 
 import random
@@ -15,11 +16,15 @@ from torch.nn import functional as F
 from factpatch.models.editors.neurons.classifier import InputSpace, fit
 from factpatch.models.editors.neurons.reading import Reading
 from factpatch.models.editors.neurons.rows import Role, Row
+from factpatch.models.editors.neurons.settings import Tagging, tagging_of
 
-K = dict(tag=8., kl=4., site=.5, off=.04, later=.2, rate=.35, cut=.55, soft=.1, ordtag=1, same=1., dr=.1, nw=3, na=5, veto=.9, ridge=.3, weak=.15, orate=.15, jitter=.0)
-_MOMENTUM = 0.7
-# An ordinary state this close to the name's may be the name itself.
-_SAME_NAME = 0.8
+# The share of the name's own score from which the recogniser fires, and the most that other states may get.
+_RECOGNISED, _UNRECOGNISED = 0.55, 0.2
+# From these cosines on, a look-alike's state or an ordinary one may be the name itself.
+_SAME_AS_LOOK_ALIKE, _SAME_AS_ORDINARY = 0.92, 0.8
+_DRAWN: dict[Role, int] = {"wording": 4, "same subject": 5, "other subject": 1}
+_TAG_WEIGHTS: dict[Role, float] = {"wording": 1, "same subject": 0.5, "other subject": 0.2}
+_KL_WEIGHT, _MOMENTUM = 3.0, 0.7
 
 
 class Placed(NamedTuple):
@@ -29,24 +34,52 @@ class Placed(NamedTuple):
     path: list[int]
 
 
+class _Lesson(NamedTuple):
+    """One row in one step."""
+
+    subject: int
+    role: Role
+    path: list[int]
+    site: int
+    tagged: list[int]
+    """The nodes at which the tag is measured."""
+    kept: list[int]
+    """Those whose prediction must stay."""
+
+
 def recogniser(
-    reading: Reading, states: Tensor, space: InputSpace, own: Sequence[Placed], others: Sequence[Placed], *, opening: bool
-) -> Tensor:
-    """Weights that give about 1 at the subject's name, and less than 0 elsewhere. `states` are whitened."""
+    reading: Reading,
+    states: Tensor,
+    space: InputSpace,
+    own: Sequence[Placed],
+    others: Sequence[Placed],
+    *,
+    opening: bool,
+) -> tuple[Tensor, Tensor]:
+    """Weights that give about 1 at the subject's name and less than 0 elsewhere, and the name's usual state.
+
+    `states` are the reading's, whitened.
+    """
     sites = {path[row.site] for row, path in own if row.site}
     named = list(dict.fromkeys(path[row.site] for row, path in own if row.site and row.opening == opening))
-    # Many texts open with the name, and they are all one state.
-    named += 3 * [path[row.site] for row, path in own if row.role == "name" and row.site and not (opening or row.opening)][:1]
+    if not opening:
+        # Many texts open with the name, and they are all one state.
+        named += 3 * [path[-1] for row, path in own if row.role == "name" and not row.opening][:1]
     unlike = {path[-1] for row, path in own if row.role == "other name" and row.opening == opening} - sites
     rest = {node for row, path in own for node in path[: row.last + 1]}
     rest.update(path[row.site] for row, path in others if row.site)
     rest.update(path[1] for _, path in others if opening and path[1:])
-    high, zero = states[reading.at(named)], states[reading.at(sorted(unlike))]
-    zero = zero[F.cosine_similarity(zero, high.mean(0, keepdim=True)) < 0.92]
-    low = torch.cat([states[reading.at(sorted(rest - sites - unlike))], space.ordinary])
-    low = low[F.cosine_similarity(low, high.mean(0, keepdim=True)) < _SAME_NAME]
-    weights = fit(high, torch.ones_like(high[:, 0]), torch.cat([zero, low]), 0.2, K["dr"], K["dr"])
-    return (weights / (high @ weights).median() - K["cut"] * space.one) / (1 - K["cut"])
+
+    high = states[reading.at(named)]
+    usual = high.mean(0)
+    look_alikes = states[reading.at(sorted(unlike))]
+    ordinary = torch.cat([states[reading.at(sorted(rest - sites - unlike))], space.ordinary])
+    low = [
+        some[F.cosine_similarity(some, usual[None]) < limit]
+        for some, limit in ((look_alikes, _SAME_AS_LOOK_ALIKE), (ordinary, _SAME_AS_ORDINARY))
+    ]
+    weights = fit(high, torch.ones_like(high[:, 0]), torch.cat(low), _UNRECOGNISED, ridge=0.1)
+    return space.from_threshold(weights / (high @ weights).median(), _RECOGNISED), usual
 
 
 @torch.enable_grad()
@@ -55,57 +88,61 @@ def tag_outputs(
     subjects: Sequence[Sequence[Placed]],
     gains: Tensor,
     codes: Tensor,
-    layer: int,
-    last: int,
+    layers: tuple[int, int],
     basis: Tensor,
     space: InputSpace,
     steps: int,
     rng: random.Random,
 ) -> Tensor:
-    """Each subject's δ, [subjects, d]. `gains`, [tokens, subjects], is how strongly their neurons fire."""
-    lm = reading.lm
-    drawn: dict[Role, int] = {"wording": K["nw"], "same subject": K["na"], "other subject": 1}
-    by_role = [{role: [each for each in own if each.row.role == role] for role in drawn} for own in subjects]
-    basis = basis * reading.sizes[layer]
+    """Each subject's δ, [subjects, d]. `gains`, [tokens, subjects], is how strongly their neurons fire.
+
+    The tag is written in the first of the `layers`, and read in the second, to which `space` belongs.
+    """
+    lm, (layer, last) = reading.lm, layers
+    tagging = tagging_of(lm)
+    basis = basis / basis.norm(dim=0) ** tagging.evenness * reading.sizes[layer]
     coordinates = torch.zeros(len(subjects), lm.width, device=lm.device, requires_grad=True)
     momentum = torch.zeros_like(coordinates)
-    before: dict[int, Tensor] = {}
     for step in range(steps):
-        batch = [
-            (index, each)
-            for index, own in enumerate(by_role)
-            for role, count in drawn.items()
-            for each in rng.sample(own[role], min(count, len(own[role])))
-        ]
-        tagged: list[tuple[int, int, float, float]] = []
-        kept: dict[int, float] = {}
-        live: set[int] = set()
-        for index, (row, path) in batch:
-            assert row.site is not None
-            nodes, is_other = path[row.answering], row.role == "other subject"
-            weights = [K["later"] if is_other else 1, *[1 / len(nodes)] * len(nodes[1:])]
-            if row.role == "same subject":
-                kept.update(dict.fromkeys(nodes := [nodes[0], *rng.sample(nodes[1:], len(nodes[1:2]))], 1))
-                weights = [K["same"], 0][: len(nodes)]
-            tagged += [(node, index, 1 - is_other, w) for node, w in zip(nodes, weights, strict=True)]
-            live.update([path[row.site], *nodes])
-            if is_other:
-                kept[path[row.site]] = K["site"]
-        run = reading.again([path[: row.answering.stop] for _, (row, path) in batch], live, layer)
-        read, final = run.adding(gains[run.origins] @ coordinates @ basis.T, last)
-
-        nodes, owner, wanted, weights = map(list, zip(*tagged, strict=True))
-        shift = (read[run.at(nodes)] - reading.inputs[last][reading.at(nodes)]) @ space.white / K["tag"]
-        along = (shift * codes[owner]).sum(1)
-        errors = (along - along.new_tensor(wanted)).square() + K["off"] * (shift.square().sum(1) - along.square())
-        loss = errors @ errors.new_tensor(weights)
-        if unseen := [node for node in kept if node not in before]:
-            before.update(zip(unseen, lm.logits(reading.final[reading.at(unseen)]).softmax(-1), strict=True))
-        if kept:
-            now, then = lm.logits(final[run.at(kept)]), torch.stack([before[node] for node in kept])
-            loss = loss + K["kl"] * F.cross_entropy(now, then, reduction="none") @ now.new_tensor([*kept.values()])
+        lessons = [lesson for index, own in enumerate(subjects) for lesson in _drawn(index, own, rng)]
+        nodes = [node for lesson in lessons for node in lesson.tagged]
+        kept = [node for lesson in lessons for node in lesson.kept]
+        live = {*nodes, *kept, *(lesson.site for lesson in lessons)}
+        run = reading.again([lesson.path for lesson in lessons], live, layer)
+        outputs = gains[run.origins] @ coordinates @ basis.T
+        with lm.reduced_precision():
+            read, final = run.adding(outputs, last)
+            before, now = lm.logits(reading.final[reading.at(kept)]), lm.logits(final[run.at(kept)])
+        shifts = (read[run.at(nodes)] - reading.inputs[last][reading.at(nodes)]) @ space.white
+        drift = F.cross_entropy(now, before.softmax(-1), reduction="sum")
+        loss = _tag_loss(lessons, shifts / tagging.size, codes, tagging) + _KL_WEIGHT * drift
         (gradient,) = torch.autograd.grad(loss, coordinates)
         momentum = _MOMENTUM * momentum + F.normalize(gradient.nan_to_num())
-        coordinates.data -= K["rate"] * (1 - step / steps) * F.normalize(momentum)
-    if K.get("say"): print(f"t {along[along.new_tensor(wanted)>0].mean():.2f}±{along[along.new_tensor(wanted)>0].std():.2f} U {coordinates.norm(dim=1).mean():.2f}")
+        coordinates.data -= tagging.rate * (1 - step / steps) * F.normalize(momentum)
     return coordinates.detach() @ basis.T
+
+
+def _drawn(subject: int, rows: Sequence[Placed], rng: random.Random) -> list[_Lesson]:
+    lessons = []
+    for role, count in _DRAWN.items():
+        pool = [each for each in rows if each.row.role == role]
+        for row, path in rng.sample(pool, min(count, len(pool))):
+            site, (first, *later) = path[row.site or 0], path[row.answering]
+            tagged = [first, *later] if role == "wording" else [first]
+            kept = [rng.choice([first, first, *later])] if role == "same subject" else []
+            end = max(map(path.index, [*tagged, *kept]))
+            lessons.append(_Lesson(subject, role, path[: end + 1], site, tagged, kept))
+    return lessons
+
+
+def _tag_loss(lessons: Sequence[_Lesson], shifts: Tensor, codes: Tensor, tagging: Tagging) -> Tensor:
+    owners, wanted, weights = list[int](), list[float](), list[float]()
+    for lesson in lessons:
+        count, role = len(lesson.tagged), lesson.role
+        owners += [lesson.subject] * count
+        wanted += [{"wording": 1, "same subject": tagging.at_anchors}.get(role, 0)] * count
+        weights += [_TAG_WEIGHTS[role], *[1 / count] * (count - 1)]
+    along = (shifts * codes[owners]).sum(1)
+    sideways = shifts.square().sum(1) - along.square()
+    errors = (along - along.new_tensor(wanted)).square() + tagging.sideways_weight * sideways
+    return errors @ errors.new_tensor(weights)

@@ -1,0 +1,57 @@
+"""What `auto` tries for short facts: the precise editor, then the same more broadly, and last MEMIT."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from factpatch.models.editing.routing import route
+from factpatch.models.lm.patch import Patch
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import EditReport, EditSpec
+
+Outcome = tuple[EditReport, Patch | None]
+# With less of the reach report's rewordings or other answers right, a second try is worth its time.
+_FAIR = 0.6
+
+
+class Try(NamedTuple):
+    short: str
+    """The editor of the short facts."""
+    broader: bool = False
+
+
+def best_try(spec: EditSpec, attempt: Callable[[Try], Outcome]) -> Outcome:
+    """It is rejected only if MEMIT's edit is rejected too."""
+    short = spec.options.for_short_facts
+    if all(fact.method != "precise" for fact in route(spec.facts, None, None, short=short)):
+        return attempt(Try(short))
+    tried: list[Outcome] = []
+    try:
+        tried.append(attempt(Try(short)))
+        if spec.options.retries != 0 and _falls_short(tried[0][0]):
+            tried.append(attempt(Try(short, broader=True)))
+    except Refusal as refusal:
+        if refusal.code != "no-free-neurons":
+            raise
+    best = max(tried, key=_merit, default=None)
+    if best and best[0].passed:
+        return best
+    report, patch = attempt(Try("memit"))
+    if best and not report.passed:
+        return best
+    why = f"was rejected. {best[0].reason}" if best else "has too few free neurons left."
+    warning = f"MEMIT wrote the short facts, since the precise editor {why}"
+    return report.model_copy(update={"warnings": [warning, *report.warnings]}), patch
+
+
+def _falls_short(report: EditReport) -> bool:
+    """More wordings and anchors help only an edit that is sound but for its reach."""
+    failed = {check.name for check in report.checks if not check.passed}
+    if report.reach is None or failed - {"reworded", "unchanged"}:
+        return False
+    return bool(failed) or min(report.reach.reworded.share, report.reach.unchanged.share) < _FAIR
+
+
+def _merit(outcome: Outcome) -> tuple[bool, int, float]:
+    report, _ = outcome
+    reach = report.reach.reworded.share + report.reach.unchanged.share if report.reach else 0
+    return report.passed, report.counts.held, reach
