@@ -7,10 +7,9 @@ from unittest import mock
 
 from benchmarks import reach_sets
 from benchmarks.common import open_model, parser, percent, report
-from benchmarks.reach_sets import Asked
+from benchmarks.reach_sets import Asked, answers, is_true
 from benchmarks.tables import Row
 from factpatch.models.editing.edit import edit
-from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, EditReport, EditSpec
 from factpatch.models.specs.facts import Fact
@@ -18,26 +17,14 @@ from factpatch.models.specs.text import has_phrase
 from factpatch.models.topics import topics_of
 from factpatch.models.verify.reach import Survey
 
-_ANSWER_TOKENS = 6
-
-
-def answers(revision: Revision, asked: Sequence[Asked]) -> list[str]:
-    lm = revision.load()
-    jobs = [Decoding(lm.tokenizer.plain(each.turns[-1]).tokens, _ANSWER_TOKENS) for each in asked]
-    return [
-        lm.tokenizer.text_after(job.prompt, row) for job, row in zip(jobs, generate(lm, jobs), strict=True)
-    ]
-
-
-def is_true(asked: Asked, answer: str) -> bool:
-    return any(has_phrase(answer, old) for old in asked.old)
-
 
 def agreement(base: Revision, edited: Revision, result: EditReport, asked: Sequence[Asked]) -> Row:
     """Only prompts that the base answers rightly count."""
     assert result.reach
-    known = [each for each, text in zip(asked, answers(base, asked), strict=True) if is_true(each, text)]
-    after = list(zip(known, answers(edited, known), strict=True))
+    known = [
+        each for each, text in zip(asked, answers(base.load(), asked), strict=True) if is_true(each, text)
+    ]
+    after = list(zip(known, answers(edited.load(), known), strict=True))
     others = [(each, text) for each, text in after if each.new is None]
     lost = {each.subject for each, text in others if not is_true(each, text)}
     spared = {each.subject for each, _ in others} - lost

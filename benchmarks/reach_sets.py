@@ -1,10 +1,14 @@
 """The model-written sets in `sets/`, as facts and the questions that are asked after they are written."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.text import has_phrase
 
 SETS = Path(__file__).parent / "sets"
 _CORRECTION_FORMS = ("prompt", "reworded", "reworded", "lower case", "keywords", "second turn")
@@ -61,3 +65,21 @@ def corrections(split: str) -> tuple[list[Fact], list[Asked]]:
         unedited = [*table["unedited"], *others[len(asked) % 3 :: 3]]
         asked += [Asked("same subject", subject, (text.replace("{}", subject),)) for text in unedited]
     return facts, asked + [Asked("unrelated", None, (text,)) for text in table["unrelated"]]
+
+
+def answers(lm: LanguageModel, asked: Sequence[Asked], *, chat: bool = False, tokens: int = 6) -> list[str]:
+    """Greedy. A reply in a chat may take 32 tokens."""
+    prompts = [
+        lm.tokenizer.question(each.turns[-1], None, each.turns[:-1])
+        if chat
+        else lm.tokenizer.plain(each.turns[-1])
+        for each in asked
+    ]
+    jobs = [Decoding(prompt.tokens, 32 if chat else tokens) for prompt in prompts]
+    return [
+        lm.tokenizer.text_after(job.prompt, row) for job, row in zip(jobs, generate(lm, jobs), strict=True)
+    ]
+
+
+def is_true(asked: Asked, answer: str) -> bool:
+    return any(has_phrase(answer, old) for old in asked.old)

@@ -3,7 +3,15 @@
 from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, TypeAdapter, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from factpatch.models.specs.base import Phrase, Spec, Text
 from factpatch.models.specs.edits import NO_GATES, Checks
@@ -101,6 +109,14 @@ class Case(Fact):
         return Question(prompt=self.prompt, answers=[self.target, *self.aliases])
 
 
+def _are_default(options: Any) -> bool:
+    """A stored request lists them all, but for those that have been added since."""
+    try:
+        return AutoOptions.model_validate(options or {}) == AutoOptions()
+    except ValidationError:
+        return False
+
+
 class EvaluationSpec(Spec):
     facts: list[Case] = Field(default_factory=list)
     method: Method | Baseline | None = None
@@ -136,7 +152,7 @@ class EvaluationSpec(Spec):
     @classmethod
     def _options_need_a_method(cls, data: Any) -> Any:
         idle = isinstance(data, dict) and data.get("method") in (None, "prompt")
-        if idle and data.get("options") not in (None, {}, AutoOptions(), AutoOptions().model_dump()):
+        if idle and not _are_default(data.get("options")):
             if data.get("method"):
                 raise ValueError("the baseline `prompt` has no `options`; leave them out")
             raise ValueError("`options` belong to a `method`; give one, or leave them out")
