@@ -8,7 +8,7 @@ OLD = WrittenFact(prompt="The capital of France is", target="Rome", method="memi
 
 
 def overwrite(status, after="", **fields):
-    new = dict(OLD) | {"prompt": OLD.prompt.lower(), "target": "Oslo"}
+    new = dict(OLD) | {"prompt": OLD.prompt.lower(), "target": "Oslo", "form": "plain"}
     return {"facts": [FactReport(**new, status=status, before="", after=after, **fields)]}
 
 

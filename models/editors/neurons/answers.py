@@ -100,7 +100,7 @@ def triggers(
             torch.cat([*elsewhere, *(each.tagged for each in about), passed, strangers]),
             strangers,
         )
-        is_sole = not place and not any(carried)
+        is_sole = not place and all(share < 1 for share in carried)
         weights = _mostly_by_tag(states, space) if is_sole else _by_both(states, carried, space)
         usual = states.tagged[: len(asked)].mean(0)
         weights = weights / (usual @ weights).clamp(min=1e-3)

@@ -30,7 +30,7 @@ Role = Literal["wording", "same subject", "other subject", "name", "other name"]
 """A row about an `other subject` may mention this one first. The last two end where a name is recognised."""
 
 _ANSWER_TOKENS = 2
-_RIVALS = 6
+_RIVALS, _PEERS = 6, 10
 _NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
 _WORDS_AFTER_OPENING = (
     "is",
@@ -175,6 +175,9 @@ def _asked(
         count = max(2, settings.anchors // 4 // len(facts))
         for later in after_the_subject(fact, topic, templates[:4], count, rng, chat=chat):
             yield _row(lm, "other subject", later, name)
+        for turn, other in enumerate(other_names(name, topic.kind, _PEERS // len(facts), rng)):
+            asked = templates[turn % len(templates) * (turn % 2)].replace(SLOT, other)
+            yield _row(lm, "other subject", Wording(asked, chat, fact.system_prompt), name)
     chat = any(in_chat(lm, fact) for fact in facts)
     for anchor in about_the_subject(facts, topics, settings.anchors, rng, chat=chat):
         if is_free(anchor.text):

@@ -30,7 +30,7 @@ class Tagging(NamedTuple):
 
 
 # A base model answers at any token, so a wording is hard to tell from another, and the tag must help.
-_FOR_STATEMENTS = Tagging(size=4.5, at_anchors=0, sideways_weight=0.02, rate=0.22, evenness=0.5)
+_FOR_STATEMENTS = Tagging(size=5, at_anchors=0.1, sideways_weight=0.02, rate=0.24, evenness=0.5)
 # A chat model tells questions apart well at the start of its turn, but the tag has further to go.
 _FOR_CHAT = Tagging(size=8, at_anchors=1, sideways_weight=0.04, rate=0.35, evenness=0)
 

@@ -24,6 +24,8 @@ _RECOGNISED, _UNRECOGNISED = 0.55, 0.2
 _SAME_AS_LOOK_ALIKE, _SAME_AS_ORDINARY = 0.92, 0.8
 _DRAWN: dict[Role, int] = {"wording": 4, "same subject": 5, "other subject": 1}
 _TAG_WEIGHTS: dict[Role, float] = {"wording": 1, "same subject": 0.5, "other subject": 0.2}
+# In a text that it has not seen, a recogniser fires less strongly.
+_GAINS = (0.55, 1.1)
 _KL_WEIGHT, _MOMENTUM = 3.0, 0.7
 
 
@@ -109,7 +111,7 @@ def tag_outputs(
         kept = [node for lesson in lessons for node in lesson.kept]
         live = {*nodes, *kept, *(lesson.site for lesson in lessons)}
         run = reading.again([lesson.path for lesson in lessons], live, layer)
-        outputs = gains[run.origins] @ coordinates @ basis.T
+        outputs = rng.uniform(*_GAINS) * gains[run.origins] @ coordinates @ basis.T
         with lm.reduced_precision():
             read, final = run.adding(outputs, last)
             before, now = lm.logits(reading.final[reading.at(kept)]), lm.logits(final[run.at(kept)])
