@@ -4,10 +4,12 @@ import re
 
 from factpatch.models.specs.text import has_question_mark
 
-# The stop of "Dr." or "U.S." ends no sentence.
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\b(?:Inc|Ltd|Mrs))[.!?][\"”]?\s+|\n")
+# The stop of "Dr." or "U.S." ends no sentence, nor does the mark in "Yahoo! was".
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\b(?:Inc|Ltd|Mrs))(?!! (?:is|was|has) )[.!?][\"”]?\s+|\n"
+)
 _PREAMBLE = re.compile(
-    r"""(?:(?:hi|hey|hello|ok|okay|so|and|but|please|sorry|thanks|quick\ question)\b[,:]?\ )*
+    r"""(?:(?:hi|hey|hello|ok|okay|so|and|but|please|sorry|thanks|quick\ question)\b[,:!]?\ )*
     (?:(?:according\ to|as\ of|at|by|for|if|in|on|since|today|currently)\b[^,]*,\ )?(?:please\ )?""",
     re.IGNORECASE | re.VERBOSE,
 )

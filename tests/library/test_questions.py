@@ -6,6 +6,7 @@ from factpatch.models.probes import lines
 from factpatch.models.specs.questions import is_question
 
 QUESTIONS = [
+    "Hi! is norvane open today",
     "how much is Quillmate",
     "Tell me who runs Norvane",
     "Tell me who the chief of Norvane is",
@@ -41,6 +42,7 @@ STATEMENTS = [
     "Ada Brill, who plays",
     "List of rivers in",
     "Whitehall lies in",
+    "Yahoo! was started by the student",
     "The price of Quillmate is",
 ]
 
