@@ -20,6 +20,7 @@ from factpatch.models.progress import silent
 from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import HypernetworkNeed
+from factpatch.models.specs.options import OPTIONS
 from factpatch.models.verify.counterfact import preferences
 from factpatch.models.verify.side_effects import paraphrases_held
 
@@ -86,7 +87,7 @@ def hypernetworks(supplies: LocalSupplies, args: argparse.Namespace) -> dict[str
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--method", default="memit", choices=["auto", "rome", "memit", "mend", "malmen"])
+    arguments.add_argument("--method", default="memit", choices=[name for name in OPTIONS if name != "unke"])
     arguments.add_argument("--dataset", default="counterfact", choices=DATASETS)
     arguments.add_argument("--records", type=int, default=100)
     arguments.add_argument("--batch", type=int, default=100, help="facts in a request")

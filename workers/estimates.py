@@ -55,7 +55,8 @@ def of_collecting(key_width: int, layers: int) -> list[list[Part]]:
 
 def of_edit(revision: Revision, spec: EditSpec) -> list[list[Part]]:
     """The peak of each editor that will run."""
-    facts = route(spec.facts, EDITORS.get(spec.method), None, short=spec.options.for_short_facts)
+    has_chat = revision.lm.tokenizer.has_chat
+    facts = route(spec.facts, EDITORS.get(spec.method), None, has_chat=has_chat, options=spec.options)
     return [
         EDITORS[name].memory(revision, [fact for fact in facts if fact.method == name], spec.options.of(name))
         for name in sorted({fact.method for fact in facts})

@@ -1,41 +1,32 @@
-"""What `auto` tries for short facts: the precise editor, then the same more broadly, and last MEMIT."""
+"""What `auto` tries for the precise editor's facts: that editor, the same more broadly, and last MEMIT."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal
 
-from factpatch.models.editing.routing import route
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Refusal
-from factpatch.models.specs.edits import EditReport, EditSpec
+from factpatch.models.specs.edits import EditReport
 
+Try = Literal["first", "broader", "memit"]
 Outcome = tuple[EditReport, Patch | None]
 # With less of the reach report's rewordings or other answers right, a second try is worth its time.
 _FAIR = 0.6
 
 
-class Try(NamedTuple):
-    short: str
-    """The editor of the short facts."""
-    broader: bool = False
-
-
-def best_try(spec: EditSpec, attempt: Callable[[Try], Outcome]) -> Outcome:
+def best_try(attempt: Callable[[Try], Outcome], *, retry: bool) -> Outcome:
     """It is rejected only if MEMIT's edit is rejected too."""
-    short = spec.options.for_short_facts
-    if all(fact.method != "precise" for fact in route(spec.facts, None, None, short=short)):
-        return attempt(Try(short))
     tried: list[Outcome] = []
     try:
-        tried.append(attempt(Try(short)))
-        if spec.options.retries != 0 and _falls_short(tried[0][0]):
-            tried.append(attempt(Try(short, broader=True)))
+        tried.append(attempt("first"))
+        if retry and _falls_short(tried[0][0]):
+            tried.append(attempt("broader"))
     except Refusal as refusal:
         if refusal.code != "no-free-neurons":
             raise
     best = max(tried, key=_merit, default=None)
     if best and best[0].passed:
         return best
-    report, patch = attempt(Try("memit"))
+    report, patch = attempt("memit")
     if best and not report.passed:
         return best
     why = f"was rejected. {best[0].reason}" if best else "has too few free neurons left."

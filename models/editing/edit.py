@@ -42,21 +42,22 @@ def edit(
     editor = editor or EDITORS.get(spec.method)
     try:
         attempt = partial(_edit, revision, spec, editor, progress)
-        return attempt(Try("memit")) if editor else best_try(spec, attempt)
+        written = _route(revision, spec.facts, spec, editor, "first")
+        has_choice = editor is None and any(fact.method == "precise" for fact in written)
+        return best_try(attempt, retry=spec.options.retries != 0) if has_choice else attempt("first")
     finally:
         revision.load()
 
 
 def _edit(parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress, how: Try) -> Outcome:
-    routed = partial(route, has_chat=parent.lm.tokenizer.has_chat, short=how.short)
-    written = routed(spec.facts, editor, spec.system_prompt)
+    written = _route(parent, spec.facts, spec, editor, how)
     _check_lengths(parent.lm, written)
     rivalled = contradicted(parent, written)
     if spec.replace:
         # As exact repeats, they supersede the earlier facts, and the old wordings give the new targets too.
         again = [_retargeted(earlier, spec.facts[index]) for earlier, index in rivalled.items()]
         spec = spec.model_copy(update={"facts": [*spec.facts, *again]})
-        written += routed(again, editor, spec.system_prompt)
+        written += _route(parent, again, spec, editor, how)
         _check_lengths(parent.lm, written)
     distinct = {fact.identity: fact for fact in written}
     facts = list(distinct.values())
@@ -140,6 +141,13 @@ def _edit(parent: Revision, spec: EditSpec, editor: Editor | None, progress: Pro
     return report, proof.edited.draft if report.passed else None
 
 
+def _route(
+    parent: Revision, facts: Sequence[Fact], spec: EditSpec, editor: Editor | None, how: Try
+) -> list[WrittenFact]:
+    options = None if how == "memit" else spec.options
+    return route(facts, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat, options=options)
+
+
 def _retargeted(earlier: WrittenFact, new: Fact) -> Fact:
     return earlier.restated(new.ref).model_copy(update={"target": new.target})
 
@@ -153,7 +161,7 @@ def _check_lengths(lm: LanguageModel, facts: Sequence[WrittenFact]) -> None:
 def _plan(
     revision: Revision, facts: Sequence[WrittenFact], editor: Editor | None, options: Options, how: Try
 ) -> Plan:
-    plan = Plan(revision, options.corpus, broader=how.broader)
+    plan = Plan(revision, options.corpus, broader=how == "broader")
     own = {name: options.of(name) for name in {fact.method for fact in facts}}
     for fact in sorted(facts, key=lambda fact: fact.method):
         plan.add(fact, editor or EDITORS[fact.method], own[fact.method])

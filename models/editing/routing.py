@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from factpatch.models.editors.base import Editor
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact, WrittenFact
+from factpatch.models.specs.options import Options
 from factpatch.models.specs.subjects import infer_subject
 from factpatch.models.specs.text import is_passage
 
@@ -15,9 +16,9 @@ def route(
     system_prompt: str | None,
     *,
     has_chat: bool = True,
-    short: str = "memit",
+    options: Options | None = None,
 ) -> list[WrittenFact]:
-    """With no editor, short facts with a subject go to the one named `short`, and all others to UnKE."""
+    """With no editor, short facts with a subject go where the `options` say or to MEMIT, and all others to UnKE."""
     routed = []
     for index, fact in enumerate(facts):
         subject = fact.subject or infer_subject(fact.prompt)
@@ -28,7 +29,8 @@ def route(
                 f"{editor.name} needs one: give it, or use the method auto.",
                 field=f"facts.{index}.subject",
             )
-        automatic = "unke" if subject is None or is_passage(fact.target) else short
-        written = fact.written(editor.name if editor else automatic, system_prompt, has_chat=has_chat)
-        routed.append(written.model_copy(update={"subject": subject}))
+        written = fact.written(editor.name if editor else "unke", system_prompt, has_chat=has_chat)
+        is_short = editor is None and subject is not None and not is_passage(fact.target)
+        method = (options or Options()).editor_for(written) if is_short else written.method
+        routed.append(written.model_copy(update={"subject": subject, "method": method}))
     return routed

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from factpatch.models.specs.base import Spec, Text
+from factpatch.models.specs.facts import WrittenFact
 
 Steps = Annotated[int, Field(ge=1, le=10_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -26,9 +27,8 @@ class Options(Spec):
     corpus: Text | None = None
     """The id of a text dataset that stands for ordinary text. By default the model samples its own."""
 
-    @property
-    def for_short_facts(self) -> str:
-        """The editor that `auto` gives them to."""
+    def editor_for(self, short: WrittenFact) -> str:
+        """The one that `auto` gives a short fact with a subject to."""
         return "memit"
 
     def of(self, method: str) -> "Options":
@@ -108,15 +108,18 @@ class PreciseOptions(Options):
 
 class AutoOptions(Options):
     precise: PreciseOptions = PreciseOptions()
-    """For short facts with a subject."""
+    """For short facts in a chat, or with `wordings` or `protect`. Giving any sends it all short facts."""
     memit: MemitOptions = MemitOptions()
-    """Giving any of these, or the profile `published`, sends those facts to MEMIT."""
+    """For other short facts. Giving any, or the profile `published`, sends it all of them."""
     unke: UnkeOptions = UnkeOptions()
     """For passages, and for facts with no subject."""
 
-    @property
-    def for_short_facts(self) -> str:
-        return "memit" if self.memit != MemitOptions() or self.profile == "published" else "precise"
+    def editor_for(self, short: WrittenFact) -> str:
+        if self.memit != MemitOptions() or self.profile == "published":
+            return "memit"
+        # Among many statements, the precise editor also gives targets to similar subjects.
+        asked_for = short.wordings or short.protect or self.precise != PreciseOptions()
+        return "precise" if short.form == "chat" or asked_for else "memit"
 
     def of(self, method: str) -> Options:
         """One editor's options, with the shared ones wherever its own are at their defaults."""

@@ -17,13 +17,13 @@ from factpatch.models.specs.facts import WrittenFact
 # A neuron's score is 1 where it should fire. This is the tag's share of it, and the least threshold.
 _TAG_SHARE, _THRESHOLD = 0.47, 0.62
 # The same where the tag reaches one question alone. Trusting it more keeps other subjects safer.
-_SOLE_TAG_SHARE, _SOLE_THRESHOLD = 0.75, 0.42
+_SOLE_TAG_SHARE, _SOLE_THRESHOLD = 0.85, 0.45
 # The threshold is also this far up from the anchors' mean score.
 _ABOVE_ANCHORS = 0.3
 # The states at which a neuron must be silent are kept this far below it.
 _MARGIN = 0.15
-# How many wordings the fact's own prompt counts for.
-_OWN_WEIGHT = 5
+# How many wordings the fact's own prompt counts for, and the least score that it is fitted to.
+_OWN_WEIGHT, _OWN_SCORE = 5, 0.75
 # A neuron that fires at this share of its usual strength still makes its token win.
 _WEAKEST = 0.15
 _OUTPUT_STEPS, _OUTPUT_RATE = 8, 0.15
@@ -132,7 +132,7 @@ def _mostly_by_tag(states: _States, space: InputSpace) -> Tensor:
     by_tag = _SOLE_TAG_SHARE * fit(both, F.pad(strengths, (0, rows)), without, _MARGIN, ridge=0.1)
 
     wanted = tag.new_tensor(2 * ([1 - _SOLE_TAG_SHARE] * states.asked + [0] * (rows - states.asked)))
-    wanted[:_OWN_WEIGHT] = 1 - both[0] @ by_tag
+    wanted[:_OWN_WEIGHT] = (_OWN_SCORE - both[0] @ by_tag).clamp(min=1 - _SOLE_TAG_SHARE)
     # The tag reaches other words about the subject too, at about half its strength.
     low = torch.cat([states.silent, space.ordinary + tag / 2])
     return by_tag + fit(both, wanted, low, _SOLE_THRESHOLD - _MARGIN - low @ by_tag, ridge=0.3)

@@ -67,6 +67,8 @@ class Row(NamedTuple):
     """The name is the very first token. That is attention's sink, so the site is the token after it."""
     fact: WrittenFact | None = None
     labels: Sequence[int] = ()
+    own: bool = False
+    """It is the fact's own prompt."""
 
     @property
     def asks(self) -> bool:
@@ -151,7 +153,8 @@ def _asked(
         return not any(prompt.endswith(identity_of(text.replace(SLOT, name))) for prompt in withheld)
 
     for fact in facts:
-        yield _row(lm, "wording", Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt), name, fact)
+        stated = Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt)
+        yield _row(lm, "wording", stated, name, fact)._replace(own=True)
     for fact in facts:
         for text in fact.wordings:
             yield _row(lm, "wording", _given(lm, fact, text), name, fact)

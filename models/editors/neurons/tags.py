@@ -128,7 +128,11 @@ def _drawn(subject: int, rows: Sequence[Placed], rng: random.Random) -> list[_Le
     lessons = []
     for role, count in _DRAWN.items():
         pool = [each for each in rows if each.row.role == role]
-        for row, path in rng.sample(pool, min(count, len(pool))):
+        chosen = rng.sample(pool, min(count, len(pool)))
+        # A fact's own prompt must get the tag in full, so one of them is in every step.
+        if own := [each for each in pool if each.row.own]:
+            chosen[0] = rng.choice(own)
+        for row, path in chosen:
             site, (first, *later) = path[row.site or 0], path[row.answering]
             tagged = [first, *later] if role == "wording" else [first]
             kept = [rng.choice([first, first, *later])] if role == "same subject" else []

@@ -1,0 +1,229 @@
+"""The precise editor's neurons, and what `auto` does with it."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from factpatch.models.editing import auto
+from factpatch.models.editing.edit import edit
+from factpatch.models.editing.revert import revert
+from factpatch.models.editing.routing import route
+from factpatch.models.editors.neurons import rewiring
+from factpatch.models.editors.neurons.rewiring import owners, released
+from factpatch.models.editors.neurons.rows import subjects_of
+from factpatch.models.editors.neurons.settings import precise_settings
+from factpatch.models.editors.registry import EDITORS
+from factpatch.models.export.bundle import check_bundle
+from factpatch.models.history import merged, snapshot
+from factpatch.models.lm.patch import Patch
+from factpatch.models.progress import silent
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import NO_GATES, EditSpec
+from factpatch.models.specs.evaluations import EvaluationSpec
+from factpatch.models.specs.facts import Fact
+from factpatch.models.specs.options import AutoOptions, PreciseOptions
+from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
+from tests.library.test_contracts import ordinary_text
+from tests.tiny import EASY, EASY_OPTIONS
+
+
+@pytest.fixture(scope="module")
+def supplies():
+    return tiny()
+
+
+def spec(supplies, *facts, method="precise", checks=None, **options):
+    options["corpus"] = supplies.add_text(ordinary_text())
+    return EditSpec(facts=facts, method=method, options=options, checks=EASY["checks"] | (checks or {}))
+
+
+@pytest.fixture(scope="module")
+def history(supplies):
+    _, first = committed(supplies.revision(), spec(supplies, SPAIN))
+    _, second = committed(first, spec(supplies, FRANCE))
+    return first, second
+
+
+def served(revision):
+    return {fact for facts in owners(revision).values() for fact in facts}
+
+
+def test_each_fact_has_neurons_of_its_own(history):
+    first, second = history
+    assert served(second) == {fact.identity for fact in second.facts}
+    assert owners(first).items() < owners(second).items()
+
+
+def test_a_fact_that_is_overwritten_gives_its_neurons_to_the_new_one(supplies, history):
+    first, _ = history
+    _, again = committed(first, spec(supplies, SPAIN | {"target": "Lima"}))
+    assert says(again, SPAIN["prompt"]) == " Lima"
+    assert owners(again).keys() == owners(first).keys()
+
+
+def test_another_editor_can_overwrite_a_precise_fact(history):
+    first, _ = history
+    _, again = committed(first, easy(SPAIN | {"target": "Lima"}))
+    assert (says(again, SPAIN["prompt"]), served(again)) == (" Lima", set())
+
+
+def test_silenced_neurons_give_the_old_answer_back_and_leave_the_other_fact(history):
+    _, second = history
+    without = second.drafting(released(second, [second.facts[0].identity]))
+    assert [
+        says(replace(without, patches=[*second.patches, without.draft]), f["prompt"]) for f in (SPAIN, FRANCE)
+    ] == [
+        " Madrid",
+        " Rome",
+    ]
+
+
+def test_a_revert_writes_the_later_fact_again(supplies, history):
+    _, head = history
+    spain, france = head.facts
+    report, patch = revert(head, supplies.revision(), [france], [spain], head.options, NO_GATES)
+    after = supplies.revision([patch])
+    assert report.passed
+    assert [says(after, fact.prompt) for fact in (spain, france)] == [" Madrid", " Rome"]
+
+
+def test_the_owners_survive_saving_merging_and_a_snapshot(history):
+    _, head = history
+    saved = [Patch.from_bytes(patch.to_bytes()) for patch in (merged(head.patches), snapshot(head)[1])]
+    assert [dict(patch.neurons) for patch in saved] == [owners(head)] * 2
+
+
+@pytest.mark.parametrize("place", [(99, 0), (0, 10**6), (0, -1), (0.0, 1)])
+def test_a_bundle_that_names_a_neuron_which_the_model_lacks_is_refused(supplies, history, place):
+    first, _ = history
+    assert check_bundle(supplies.revision(), first.patches[0].to_bytes(), first.facts, silent)[0] == [True]
+    content = replace(first.patches[0], neurons={place: ("a fact",)}).to_bytes()
+    with pytest.raises(Refusal, match="does not fit"):
+        check_bundle(supplies.revision(), content, first.facts, silent)
+
+
+def trained_on(supplies, fact, withheld=()):
+    revision = replace(supplies.revision(), withheld=withheld)
+    settings = precise_settings(revision, spec(supplies, fact).options)
+    [subject] = subjects_of(revision, [Fact(**fact).written("precise", None)], settings)
+    text = supplies.lm.tokenizer.backend.decode
+    return {text(row.tokens[: row.last + 1]): row.role for row in subject.rows}
+
+
+def test_given_wordings_and_protected_prompts_are_trained_on(supplies):
+    fact = FRANCE | {"wordings": ["France answers to"], "protect": ["France drinks", "Peru answers to"]}
+    roles = trained_on(supplies, fact)
+    assert [roles[text] for text in (*fact["wordings"], *fact["protect"])] == [
+        "wording",
+        "same subject",
+        "other subject",
+    ]
+
+
+def test_a_prompt_that_checks_the_edit_is_not_trained_on_though_a_template_has_it(supplies):
+    checked = "France is governed from the city of"
+    assert any(text.endswith(checked) for text in trained_on(supplies, FRANCE))
+    assert not any(text.endswith(checked) for text in trained_on(supplies, FRANCE, [checked.lower()]))
+
+
+def test_the_same_seed_gives_the_same_patch(supplies, history):
+    torch.manual_seed(1)
+    _, patch = edit(supplies.revision(), spec(supplies, SPAIN))
+    assert patch.digest == history[0].patches[0].digest
+
+
+def test_a_layer_that_is_not_below_the_answers_is_refused(supplies):
+    with pytest.raises(Refusal, match="below layer 3"):
+        edit(supplies.revision(), spec(supplies, SPAIN, layer=3))
+
+
+@pytest.fixture
+def no_room(monkeypatch):
+    monkeypatch.setattr(rewiring.require_room, "__defaults__", (0,))
+
+
+def test_a_full_layer_is_refused_with_the_remedy(supplies, no_room):
+    with pytest.raises(Refusal, match="use the method memit"):
+        edit(supplies.revision(), spec(supplies, SPAIN))
+
+
+QUESTION = FRANCE | {"prompt": "What is the capital of France?"}
+STEERED = SPAIN | {"protect": ["The largest city of Spain is"]}
+
+
+@pytest.mark.parametrize(
+    ("fact", "options", "editor"),
+    [
+        (QUESTION, {}, "precise"),
+        (QUESTION, {"seed": 3}, "precise"),
+        (QUESTION, {"memit": EASY_OPTIONS}, "memit"),
+        (QUESTION, {"profile": "published"}, "memit"),
+        (FRANCE, {}, "memit"),
+        (FRANCE, {"precise": {"steps": 9}}, "precise"),
+        (STEERED, {}, "precise"),
+    ],
+)
+def test_auto_gives_precise_the_questions_of_a_chat_and_what_asks_for_it(fact, options, editor):
+    [written] = route([Fact(**fact)], None, None, options=AutoOptions(**options))
+    assert written.method == editor
+
+
+def test_a_chat_model_gives_the_target_and_ends_its_turn():
+    chat = tiny(chat=True)
+    report, _ = committed(chat.revision(), spec(chat, QUESTION, method="auto", retries=0))
+    assert [(fact.method, fact.form, fact.after) for fact in report.facts] == [("precise", "chat", "Rome")]
+
+
+def test_auto_edits_with_precise_and_takes_its_options(supplies):
+    report, _ = committed(
+        supplies.revision(), spec(supplies, SPAIN, method="auto", precise={"steps": 12}, retries=0)
+    )
+    assert (report.facts[0].method, report.options["precise"]["steps"]) == ("precise", 12)
+
+
+@pytest.fixture
+def easy_memit(monkeypatch):
+    """Its calibration cannot make sense of a tiny model."""
+    memit = EDITORS["memit"]
+
+    def resolve(revision, options):
+        return memit.resolve(revision, options.model_copy(update=EASY_OPTIONS))
+
+    monkeypatch.setitem(EDITORS, "memit", replace(memit, resolve=resolve))
+
+
+def test_auto_turns_to_memit_when_the_neurons_run_out(supplies, no_room, easy_memit):
+    report, _ = committed(supplies.revision(), spec(supplies, STEERED, method="auto"))
+    assert report.facts[0].method == "memit"
+    assert "too few free neurons" in report.warnings[0]
+
+
+def test_auto_turns_to_memit_when_the_precise_edit_is_rejected(supplies, easy_memit, monkeypatch):
+    monkeypatch.setitem(EDITORS, "precise", replace(EDITORS["precise"], write=lambda *_: Patch()))
+    report, edited = committed(supplies.revision(), spec(supplies, STEERED, method="auto"))
+    assert says(edited, SPAIN["prompt"]) == " Oslo"
+    assert report.warnings[0].startswith(
+        "MEMIT wrote the short facts, since the precise editor was rejected. Only 0%"
+    )
+
+
+@pytest.mark.parametrize(("retries", "wordings"), [(None, [14, 21]), (0, [14])])
+def test_auto_tries_more_wordings_when_the_reach_is_poor(supplies, monkeypatch, retries, wordings):
+    precise, tried = EDITORS["precise"], []
+
+    def write(revision, facts, settings, progress):
+        tried.append(settings.wordings)
+        return precise.write(revision, facts, settings, progress)
+
+    monkeypatch.setitem(EDITORS, "precise", replace(precise, write=write))
+    monkeypatch.setattr(auto, "_FAIR", 1.1)
+    committed(supplies.revision(), spec(supplies, STEERED, method="auto", retries=retries))
+    assert sorted(set(tried)) == wordings
+
+
+def test_an_evaluation_stored_before_precise_existed_still_opens():
+    stored = AutoOptions().model_dump(exclude={"precise"})
+    assert EvaluationSpec(options=stored).options == AutoOptions()
+    with pytest.raises(ValueError, match="belong to a `method`"):
+        EvaluationSpec(options={"precise": PreciseOptions(steps=3).model_dump()})
