@@ -18,7 +18,7 @@ def route(
     has_chat: bool = True,
     options: Options | None = None,
 ) -> list[WrittenFact]:
-    """With no editor, short facts with a subject go where the `options` say or to MEMIT, and all others to UnKE."""
+    """With no editor, short facts with a subject go to MEMIT or where `options` say, and others to UnKE."""
     routed = []
     for index, fact in enumerate(facts):
         subject = fact.subject or infer_subject(fact.prompt)

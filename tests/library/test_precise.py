@@ -23,9 +23,18 @@ from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.evaluations import EvaluationSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import AutoOptions, PreciseOptions
+from factpatch.models.specs.text import identity_of
 from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
-from tests.library.test_contracts import ordinary_text
-from tests.tiny import EASY, EASY_OPTIONS
+from tests.tiny import EASY, EASY_OPTIONS, KNOWN
+
+JAPAN = {"prompt": "You can visit Japan in", "subject": "Japan", "target": "Rome"}
+_FRAMES = (
+    "The capital of {} is",
+    "You can visit {} in",
+    "Which city of {} has its",
+    "the largest {} lies in",
+)
+CORPUS = "\n\n".join(frame.format(name) for frame in _FRAMES * 3 for name in KNOWN)
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +43,15 @@ def supplies():
 
 
 def spec(supplies, *facts, method="precise", checks=None, **options):
-    options["corpus"] = supplies.add_text(ordinary_text())
+    """A tiny model needs two layers of attention to carry a tag."""
+    options = ({"layer": 1} if method == "precise" else {}) | options | {"corpus": supplies.add_text(CORPUS)}
     return EditSpec(facts=facts, method=method, options=options, checks=EASY["checks"] | (checks or {}))
 
 
 @pytest.fixture(scope="module")
 def history(supplies):
     _, first = committed(supplies.revision(), spec(supplies, SPAIN))
-    _, second = committed(first, spec(supplies, FRANCE))
+    _, second = committed(first, spec(supplies, JAPAN))
     return first, second
 
 
@@ -68,24 +78,19 @@ def test_another_editor_can_overwrite_a_precise_fact(history):
     assert (says(again, SPAIN["prompt"]), served(again)) == (" Lima", set())
 
 
-def test_silenced_neurons_give_the_old_answer_back_and_leave_the_other_fact(history):
-    _, second = history
-    without = second.drafting(released(second, [second.facts[0].identity]))
-    assert [
-        says(replace(without, patches=[*second.patches, without.draft]), f["prompt"]) for f in (SPAIN, FRANCE)
-    ] == [
-        " Madrid",
-        " Rome",
-    ]
+def test_silenced_neurons_give_the_old_answer_back_and_leave_the_other_fact(supplies, history):
+    _, head = history
+    without = supplies.revision([*head.patches, released(head, [head.facts[1].identity])])
+    assert [says(without, fact.prompt) for fact in head.facts] == [" Oslo", " Tokyo"]
 
 
 def test_a_revert_writes_the_later_fact_again(supplies, history):
     _, head = history
-    spain, france = head.facts
-    report, patch = revert(head, supplies.revision(), [france], [spain], head.options, NO_GATES)
+    spain, japan = head.facts
+    report, patch = revert(head, supplies.revision(), [japan], [spain], head.options, NO_GATES)
     after = supplies.revision([patch])
     assert report.passed
-    assert [says(after, fact.prompt) for fact in (spain, france)] == [" Madrid", " Rome"]
+    assert [says(after, fact.prompt) for fact in (spain, japan)] == [" Madrid", " Rome"]
 
 
 def test_the_owners_survive_saving_merging_and_a_snapshot(history):
@@ -108,7 +113,7 @@ def trained_on(supplies, fact, withheld=()):
     settings = precise_settings(revision, spec(supplies, fact).options)
     [subject] = subjects_of(revision, [Fact(**fact).written("precise", None)], settings)
     text = supplies.lm.tokenizer.backend.decode
-    return {text(row.tokens[: row.last + 1]): row.role for row in subject.rows}
+    return {text(row.tokens[: row.last + 1]): row.role for row in subject.rows if row.asks}
 
 
 def test_given_wordings_and_protected_prompts_are_trained_on(supplies):
@@ -121,10 +126,18 @@ def test_given_wordings_and_protected_prompts_are_trained_on(supplies):
     ]
 
 
+def test_a_fact_misses_rather_than_change_a_protected_answer(supplies):
+    request = spec(supplies, FRANCE | {"protect": [SPAIN["prompt"]]}, checks={"held": None}, retries=0)
+    _, edited = committed(supplies.revision(), request)
+    assert says(edited, SPAIN["prompt"]) == " Madrid"
+
+
 def test_a_prompt_that_checks_the_edit_is_not_trained_on_though_a_template_has_it(supplies):
-    checked = "France is governed from the city of"
-    assert any(text.endswith(checked) for text in trained_on(supplies, FRANCE))
-    assert not any(text.endswith(checked) for text in trained_on(supplies, FRANCE, [checked.lower()]))
+    made = [text for text in trained_on(supplies, FRANCE) if "France" in text and text != FRANCE["prompt"]]
+    checked = [text for text in made if text.startswith("France ")]
+    left = trained_on(supplies, FRANCE, [identity_of(text) for text in checked])
+    assert checked
+    assert [text for text in left if text.endswith(tuple(checked)) and text != FRANCE["prompt"]] == []
 
 
 def test_the_same_seed_gives_the_same_patch(supplies, history):
@@ -149,7 +162,7 @@ def test_a_full_layer_is_refused_with_the_remedy(supplies, no_room):
 
 
 QUESTION = FRANCE | {"prompt": "What is the capital of France?"}
-STEERED = SPAIN | {"protect": ["The largest city of Spain is"]}
+STEERED = SPAIN | {"wordings": ["Spain has its capital in"]}
 
 
 @pytest.mark.parametrize(

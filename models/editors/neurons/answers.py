@@ -1,5 +1,6 @@
 """Neurons in a late layer, each of which says one token of a target when its fact is asked for."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from factpatch.models.editors.neurons.classifier import InputSpace, fit
 from factpatch.models.editors.neurons.reading import Reading
-from factpatch.models.editors.neurons.rows import Row
+from factpatch.models.editors.neurons.rows import FIRM_WEIGHT, Row
 from factpatch.models.editors.neurons.settings import Tagging
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.facts import WrittenFact
@@ -22,8 +23,8 @@ _SOLE_TAG_SHARE, _SOLE_THRESHOLD = 0.85, 0.45
 _ABOVE_ANCHORS = 0.3
 # The states at which a neuron must be silent are kept this far below it.
 _MARGIN = 0.15
-# How many wordings the fact's own prompt counts for, and the least score that it is fitted to.
-_OWN_WEIGHT, _OWN_SCORE = 5, 0.75
+# The least score that the fact's own prompt is fitted to.
+_OWN_SCORE = 0.75
 # A neuron that fires at this share of its usual strength still makes its token win.
 _WEAKEST = 0.15
 _OUTPUT_STEPS, _OUTPUT_RATE = 8, 0.15
@@ -80,10 +81,11 @@ def triggers(
     Only both together pass its threshold.
     """
     first, *reworded = (each for each in own if each.row.fact is fact)
-    asked = [*[first] * _OWN_WEIGHT, *(each for each in reworded if each.row.labels == first.row.labels)]
+    asked = [*[first] * FIRM_WEIGHT, *(each for each in reworded if each.row.labels == first.row.labels)]
     about = [each for each in own if each.row.role != "other subject" and each.row.fact is not fact]
     carried = [1 if each.row.fact else tagging.at_anchors for each in about]
     strangers = torch.cat([others, *(each.tagged for each in own if each.row.role == "other subject")])
+    protected = [each.tagged for each in own if each.row.firm and not each.row.fact] * FIRM_WEIGHT
     passed = torch.cat([each.passed for each in own])
     # One wording may be the start of another.
     passed = passed[torch.cdist(passed, torch.stack([each.tagged[0] for each in asked])).min(1).values > 0.1]
@@ -97,7 +99,7 @@ def triggers(
             torch.stack([each.tagged[at] for each, at in due]),
             torch.stack([each.untagged[at] for each, at in due]),
             len(asked),
-            torch.cat([*elsewhere, *(each.tagged for each in about), passed, strangers]),
+            torch.cat([*elsewhere, *(each.tagged for each in about), *protected, passed, strangers]),
             strangers,
         )
         is_sole = not place and all(share < 1 for share in carried)
@@ -107,9 +109,13 @@ def triggers(
         scores = states.tagged @ weights
         unasked = float(scores[len(asked) :].mean()) if about else 0
         threshold = max(_SOLE_THRESHOLD if is_sole else _THRESHOLD, unasked + _ABOVE_ANCHORS * (1 - unasked))
-        # The fact's own prompt must fire, whatever its other wordings do.
-        highest = min(1 - _WEAKEST, float(scores[0]) - _WEAKEST) / max(1, float(states.tagged[0] @ space.one))
-        weights = space.from_threshold(weights, min(threshold, highest))
+        # The fact's own prompt must fire, whatever its other wordings do, unless a protected one would too.
+        highest = min(1, float(scores[0])) - _WEAKEST
+        lowest = max((float((each @ weights).max()) for each in protected), default=-math.inf)
+        if lowest > highest:
+            break
+        threshold = max(lowest, min(threshold, highest))
+        weights = space.from_threshold(weights, threshold, torch.cat([states.tagged, states.untagged]))
         found.append(Trigger(fact, first.row, place, weights, usual))
     return found
 
@@ -132,7 +138,7 @@ def _mostly_by_tag(states: _States, space: InputSpace) -> Tensor:
     by_tag = _SOLE_TAG_SHARE * fit(both, F.pad(strengths, (0, rows)), without, _MARGIN, ridge=0.1)
 
     wanted = tag.new_tensor(2 * ([1 - _SOLE_TAG_SHARE] * states.asked + [0] * (rows - states.asked)))
-    wanted[:_OWN_WEIGHT] = (_OWN_SCORE - both[0] @ by_tag).clamp(min=1 - _SOLE_TAG_SHARE)
+    wanted[:FIRM_WEIGHT] = (_OWN_SCORE - both[0] @ by_tag).clamp(min=1 - _SOLE_TAG_SHARE)
     # The tag reaches other words about the subject too, at about half its strength.
     low = torch.cat([states.silent, space.ordinary + tag / 2])
     return by_tag + fit(both, wanted, low, _SOLE_THRESHOLD - _MARGIN - low @ by_tag, ridge=0.3)

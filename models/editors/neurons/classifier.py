@@ -24,9 +24,13 @@ class InputSpace:
     one: Tensor
     """Whitened weights that give 1 on any state. They stand in for a bias, which many MLPs lack."""
 
-    def from_threshold(self, weights: Tensor, threshold: float) -> Tensor:
-        """Weights that give 0 where these give the threshold, and still 1 where they give 1."""
-        return (weights - threshold * self.one) / (1 - threshold)
+    def from_threshold(self, weights: Tensor, threshold: float, near: Tensor) -> Tensor:
+        """Weights that give 0 where these give the threshold, and still 1 where they give 1.
+
+        That is nearest to true at the states `near`, which may be unlike any in ordinary text.
+        """
+        one = self.one + fit(near, 1 - near @ self.one, near[:0], 0, ridge=_HINGE_RIDGE)
+        return (weights - threshold * one) / (1 - threshold)
 
 
 def input_space(statistics: Artifact, layer: int, device: torch.device) -> InputSpace:

@@ -1,7 +1,7 @@
 """What the precise editor trains on: each subject's wordings and anchors, as tokens."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
@@ -30,6 +30,7 @@ Role = Literal["wording", "same subject", "other subject", "name", "other name"]
 """A row about an `other subject` may mention this one first. The last two end where a name is recognised."""
 
 _ANSWER_TOKENS = 2
+FIRM_WEIGHT = 5
 _RIVALS, _PEERS = 6, 10
 _NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
 _WORDS_AFTER_OPENING = (
@@ -67,8 +68,8 @@ class Row(NamedTuple):
     """The name is the very first token. That is attention's sink, so the site is the token after it."""
     fact: WrittenFact | None = None
     labels: Sequence[int] = ()
-    own: bool = False
-    """It is the fact's own prompt."""
+    firm: bool = False
+    """It is the fact's own prompt, or one to protect, and counts for several of the others."""
 
     @property
     def asks(self) -> bool:
@@ -112,8 +113,7 @@ def subjects_of(revision: Revision, facts: Sequence[WrittenFact], settings: Prec
     for key, pairs in by_name.items():
         own, topics = [fact for fact, _ in pairs], [topic for _, topic in pairs]
         name, rng = own[0].subject or "", random.Random(f"{settings.seed} {key}")
-        withheld = tuple(prompt for prompt in revision.withheld if key in prompt)
-        rows = [*_asked(lm, own, topics, withheld, settings, rng), *_rivals(lm, topics, earlier)]
+        rows = [*_asked(lm, own, topics, revision.withheld, settings, rng), *_rivals(lm, topics, earlier)]
         rows += _names(lm, name, rows, topics, settings.anchors, rng, chat=any(in_chat(lm, f) for f in own))
         # Of two rows with one prompt the first stays, so that no anchor contradicts a wording.
         distinct: dict[tuple[int, ...], Row] = {}
@@ -143,24 +143,25 @@ def _asked(
     lm: LanguageModel,
     facts: list[WrittenFact],
     topics: list[Topic],
-    withheld: tuple[str, ...],
+    withheld: Collection[str],
     settings: PreciseSettings,
     rng: random.Random,
 ) -> Iterator[Row]:
     name, system = facts[0].subject or "", facts[0].system_prompt
 
     def is_free(text: str) -> bool:
-        return not any(prompt.endswith(identity_of(text.replace(SLOT, name))) for prompt in withheld)
+        made = identity_of(text.replace(SLOT, name))
+        return not any(prompt.endswith(made) or made.endswith(prompt) for prompt in withheld)
 
     for fact in facts:
         stated = Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt)
-        yield _row(lm, "wording", stated, name, fact)._replace(own=True)
+        yield _row(lm, "wording", stated, name, fact)._replace(firm=True)
     for fact in facts:
         for text in fact.wordings:
             yield _row(lm, "wording", _given(lm, fact, text), name, fact)
         for text in fact.protect:
             role: Role = "same subject" if find_phrase(text, name) else "other subject"
-            yield _row(lm, role, _given(lm, fact, text), name)
+            yield _row(lm, role, _given(lm, fact, text), name)._replace(firm=True)
     for fact, topic in zip(facts, topics, strict=True):
         chat = in_chat(lm, fact)
         questions = chat or is_question(fact.prompt)
@@ -177,10 +178,12 @@ def _asked(
                 yield _row(lm, "wording", wording, name, fact)
         count = max(2, settings.anchors // 4 // len(facts))
         for later in after_the_subject(fact, topic, templates[:4], count, rng, chat=chat):
-            yield _row(lm, "other subject", later, name)
+            if is_free(later.text):
+                yield _row(lm, "other subject", later, name)
         for turn, other in enumerate(other_names(name, topic.kind, _PEERS // len(facts), rng)):
             asked = templates[turn % len(templates) * (turn % 2)].replace(SLOT, other)
-            yield _row(lm, "other subject", Wording(asked, chat, fact.system_prompt), name)
+            if is_free(asked):
+                yield _row(lm, "other subject", Wording(asked, chat, fact.system_prompt), name)
     chat = any(in_chat(lm, fact) for fact in facts)
     for anchor in about_the_subject(facts, topics, settings.anchors, rng, chat=chat):
         if is_free(anchor.text):

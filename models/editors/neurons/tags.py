@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from factpatch.models.editors.neurons.classifier import InputSpace, fit
 from factpatch.models.editors.neurons.reading import Reading
-from factpatch.models.editors.neurons.rows import Role, Row
+from factpatch.models.editors.neurons.rows import FIRM_WEIGHT, Role, Row
 from factpatch.models.editors.neurons.settings import Tagging, tagging_of
 
 # The share of the name's own score from which the recogniser fires, and the most that other states may get.
@@ -80,8 +80,11 @@ def recogniser(
         some[F.cosine_similarity(some, usual[None]) < limit]
         for some, limit in ((look_alikes, _SAME_AS_LOOK_ALIKE), (ordinary, _SAME_AS_ORDINARY))
     ]
+    protected = {node for row, path in own if row.firm and not row.site for node in path} - sites
+    low += [states[reading.at(sorted(protected))]] * FIRM_WEIGHT
     weights = fit(high, torch.ones_like(high[:, 0]), torch.cat(low), _UNRECOGNISED, ridge=0.1)
-    return space.from_threshold(weights / (high @ weights).median(), _RECOGNISED), usual
+    near = torch.cat([high, look_alikes, low[-1]])
+    return space.from_threshold(weights / (high @ weights).median(), _RECOGNISED, near), usual
 
 
 @torch.enable_grad()
@@ -129,9 +132,8 @@ def _drawn(subject: int, rows: Sequence[Placed], rng: random.Random) -> list[_Le
     for role, count in _DRAWN.items():
         pool = [each for each in rows if each.row.role == role]
         chosen = rng.sample(pool, min(count, len(pool)))
-        # A fact's own prompt must get the tag in full, so one of them is in every step.
-        if own := [each for each in pool if each.row.own]:
-            chosen[0] = rng.choice(own)
+        if firm := [each for each in pool if each.row.firm]:
+            chosen[0] = rng.choice(firm)
         for row, path in chosen:
             site, (first, *later) = path[row.site or 0], path[row.answering]
             tagged = [first, *later] if role == "wording" else [first]
