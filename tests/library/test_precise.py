@@ -79,9 +79,10 @@ def test_another_editor_can_overwrite_a_precise_fact(history):
 
 
 def test_silenced_neurons_give_the_old_answer_back_and_leave_the_other_fact(supplies, history):
-    _, head = history
+    first, head = history
     without = supplies.revision([*head.patches, released(head, [head.facts[1].identity])])
-    assert [says(without, fact.prompt) for fact in head.facts] == [" Oslo", " Tokyo"]
+    assert says(without, SPAIN["prompt"]) == " Oslo"
+    assert says(without, JAPAN["prompt"]) == says(first, JAPAN["prompt"]) != says(head, JAPAN["prompt"])
 
 
 def test_a_revert_writes_the_later_fact_again(supplies, history):

@@ -115,7 +115,12 @@ def triggers(
         if lowest > highest:
             break
         threshold = max(lowest, min(threshold, highest))
-        weights = space.from_threshold(weights, threshold, torch.cat([states.tagged, states.untagged]))
+        weights = space.from_threshold(
+            weights,
+            threshold,
+            states.tagged[: len(asked)],
+            torch.cat([states.silent, states.untagged, space.ordinary]),
+        )
         found.append(Trigger(fact, first.row, place, weights, usual))
     return found
 

@@ -10,6 +10,7 @@ from factpatch.models.artifact import Artifact
 _ROUNDS = 6
 _NEW_EACH_ROUND = 48
 _SLACK = 0.03
+_SILENT = -0.3
 _WHITENING_RIDGE, _HINGE_RIDGE = 0.3, 0.1
 
 
@@ -24,13 +25,16 @@ class InputSpace:
     one: Tensor
     """Whitened weights that give 1 on any state. They stand in for a bias, which many MLPs lack."""
 
-    def from_threshold(self, weights: Tensor, threshold: float, near: Tensor) -> Tensor:
+    def from_threshold(self, weights: Tensor, threshold: float, high: Tensor, low: Tensor) -> Tensor:
         """Weights that give 0 where these give the threshold, and still 1 where they give 1.
 
-        That is nearest to true at the states `near`, which may be unlike any in ordinary text.
+        `one` is not exact. What it gets wrong is mended at the states where the neuron should fire, and
+        wherever it would make one of the `low` states fire.
         """
-        one = self.one + fit(near, 1 - near @ self.one, near[:0], 0, ridge=_HINGE_RIDGE)
-        return (weights - threshold * one) / (1 - threshold)
+        rough = (weights - threshold * self.one) / (1 - threshold)
+        above, below = ((states @ weights - threshold) / (1 - threshold) for states in (high, low))
+        ceilings = below.clamp(min=_SILENT) - low @ rough
+        return rough + fit(high, above - high @ rough, low, ceilings, ridge=_HINGE_RIDGE)
 
 
 def input_space(statistics: Artifact, layer: int, device: torch.device) -> InputSpace:

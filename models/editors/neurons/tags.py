@@ -83,8 +83,7 @@ def recogniser(
     protected = {node for row, path in own if row.firm and not row.site for node in path} - sites
     low += [states[reading.at(sorted(protected))]] * FIRM_WEIGHT
     weights = fit(high, torch.ones_like(high[:, 0]), torch.cat(low), _UNRECOGNISED, ridge=0.1)
-    near = torch.cat([high, look_alikes, low[-1]])
-    return space.from_threshold(weights / (high @ weights).median(), _RECOGNISED, near), usual
+    return space.from_threshold(weights / (high @ weights).median(), _RECOGNISED, high, torch.cat(low)), usual
 
 
 @torch.enable_grad()
