@@ -1,4 +1,4 @@
-"""The five editors on five data sets. Each finished cell is kept, so a run that is stopped goes on.
+"""The papers' editors on five data sets. Each finished cell is kept, so a run that is stopped goes on.
 
 ROME and MEND edit one fact a copy, UnKE four passages, and the others all the records at once. No gates.
 """

@@ -88,6 +88,25 @@ def test_an_export_gives_the_served_logits_in_a_new_process(site, edited, tmp_pa
         assert (logits - served_logits(site, f"{name}@1")).abs().max() > 100 * TOLERANCE
 
 
+def test_a_precise_edit_shows_in_a_scan_and_exports_as_an_adapter_and_a_bundle(
+    site, api, checkpoints, tmp_path
+):
+    base = checkpoints / "chat"
+    name, other = site.register(base), site.register(base)
+    site.edit(name, fact("France", "Rome"), method="precise", options={"retries": 0}, checks=UNGATED)
+    served = served_logits(site, name)
+    assert (served - served_logits(site, other)).abs().max() > 100 * TOLERANCE
+    scan = site.finish(ok(api.post("/scans", json={"model": name, "reference": other})))
+    assert result_of(scan)["verdict"] == "edited"
+
+    ZipFile(io.BytesIO(export(site, name, "lora"))).extractall(tmp_path)
+    loader = Path(__file__).with_name("load_export.py")
+    subprocess.run([sys.executable, "-P", loader, TEXT, base, tmp_path], check=True)
+    result_of(site.finish(ok(post_import(api, other, export(site, name, "bundle")))))
+    for logits in (torch.load(tmp_path / "logits.pt"), served_logits(site, other)):
+        assert (logits - served).abs().max() < 10 * TOLERANCE
+
+
 def test_a_checkpoint_differs_from_its_revision_in_nothing(site, api, edited, checkpoints):
     name = list(edited)[1]
     ZipFile(io.BytesIO(export(site, name, "checkpoint"))).extractall(checkpoints / name)
