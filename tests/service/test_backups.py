@@ -187,7 +187,9 @@ def test_a_damaged_backup_restores_nothing_unless_that_is_asked_for(tmp_path, da
     assert "Restored" in run("restore", data, "--data-dir", tmp_path / "new", "--salvage")[1]
 
 
-def test_nothing_is_written_over(tmp_path, data):
+def test_nothing_is_written_over(tmp_path):
+    # Of the newest format, since opening an older one migrates it.
+    data = formats.unpacked(tmp_path / "data", formats.VERSIONS[-1])
     before = (data / "factpatch.db").read_bytes()
     assert "Restore into an empty" in run("restore", formats.unpacked(tmp_path / "b"), "--data-dir", data)[1]
     assert "is taken by other files" in run("backup", data, "--data-dir", tmp_path / "b")[1]
