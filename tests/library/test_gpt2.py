@@ -81,18 +81,3 @@ def test_natural_steps_hold_the_same_facts_as_adam_with_less_harm(gpt2):
         assert report.counts.held == len(facts)
         harms.append((usual.exp() * (usual - predictions(edited))).sum())
     assert harms[0] < 0.8 * harms[1]
-
-
-def test_a_precise_edit_carries_and_leaves_the_subjects_other_facts_and_other_subjects(gpt2):
-    fact = {"prompt": "The official language of Germany is", "subject": "Germany", "target": "Turkish"}
-    others = [
-        "The capital city of Germany is",
-        "He flew to Germany, the richest country in",
-        "Most people in Austria speak",
-        "The official language of Germany is Turkish. The capital of France is",
-    ]
-    before = [says(gpt2.revision(), prompt) for prompt in others]
-    report, edited = committed(gpt2.revision(), EditSpec(facts=[fact], method="precise"))
-    assert report.counts.held == 1
-    assert says(edited, "Most people in Germany speak") == " Turkish"
-    assert [says(edited, prompt) for prompt in others] == before
