@@ -73,7 +73,7 @@ def test_apply_is_offered_only_while_the_form_says_what_was_previewed(visitor, s
     expect(visitor.button("Apply")).to_be_visible()
     visitor.fill(Target="Oslo")
     expect(visitor.button("Apply")).to_be_hidden()
-    visitor.page.reload()
+    visitor.reload()
     visitor.sees("The preview passed")
     visitor.sees("The form is not what was previewed")
     expect(visitor.field("Target")).to_have_value("Oslo")
