@@ -195,12 +195,13 @@ def many(name):
 
 
 def after_the_first_batch(monkeypatch, condition):
-    """Holds the worker there until the condition is true. Returns the prompts of each batch."""
+    """Holds the worker there until the condition is true. Returns the prompts of each batch begun."""
     batches, decode = [], generation._decode
 
     def held(lm, jobs, *rest):
-        outputs = decode(lm, jobs, *rest)
+        # First, since a request is answered from within its batch.
         batches.append([job.prompt for job in jobs])
+        outputs = decode(lm, jobs, *rest)
         until(condition)
         return outputs
 
@@ -209,12 +210,12 @@ def after_the_first_batch(monkeypatch, condition):
 
 
 def test_no_further_batch_is_run_for_a_client_that_hung_up(sqlite_site, client, name, tickets, monkeypatch):
-    batches = after_the_first_batch(monkeypatch, lambda: tickets[0].closed)
+    batches = after_the_first_batch(monkeypatch, lambda: tickets and tickets[0].closed)
     connection = http.client.HTTPConnection(sqlite_site.api.base_url.netloc.decode())
     connection.request(
         "POST", "/v1/completions", json.dumps(many(name)), {"Content-Type": "application/json"}
     )
-    until(lambda: batches)
+    until(lambda: batches and tickets)
     connection.close()
     until(lambda: tickets[0].closed)
     sqlite_site.api.ask(name)
