@@ -1,5 +1,15 @@
 import pytest
-import torch
+
+from factpatch.app.importing import for_good
+
+with for_good():
+    import torch
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with for_good():
+        return (yield)
 
 
 def pytest_runtest_setup(item):

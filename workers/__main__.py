@@ -2,7 +2,10 @@
 
 import sys
 
-from factpatch.app.settings import Settings
-from factpatch.workers.process import run
+from factpatch.app.importing import for_good
+
+with for_good():
+    from factpatch.app.settings import Settings
+    from factpatch.workers.process import run
 
 sys.exit(run(Settings(), supervisor=int(sys.argv[1]) if len(sys.argv) > 1 else None))

@@ -8,6 +8,7 @@ import typer
 
 from factpatch.app.cli import display
 from factpatch.app.cli.params import DataDir, given
+from factpatch.app.importing import for_good
 from factpatch.app.settings import Settings
 
 
@@ -21,8 +22,9 @@ def serve(
     ] = None,
 ) -> None:
     """Run the gateway and its workers."""
-    from factpatch.app.process import start_logging, stop_on_signals
-    from factpatch.app.service import running
+    with for_good():
+        from factpatch.app.process import start_logging, stop_on_signals
+        from factpatch.app.service import running
 
     settings = Settings(**given(host=host, port=port, data_dir=data_dir, workers=workers, model=model))
     start_logging(settings.log_level, settings.log_format)

@@ -73,7 +73,7 @@ def test_apply_is_offered_only_while_the_form_says_what_was_previewed(visitor, s
     expect(visitor.button("Apply")).to_be_visible()
     visitor.fill(Target="Oslo")
     expect(visitor.button("Apply")).to_be_hidden()
-    visitor.reload()
+    visitor.page.reload()
     visitor.sees("The preview passed")
     visitor.sees("The form is not what was previewed")
     expect(visitor.field("Target")).to_have_value("Oslo")
@@ -181,6 +181,15 @@ def test_back_a_reload_and_another_model_keep_what_was_typed(visitor, site, mode
     with page.expect_request("**/edits") as sent:
         visitor.press("Preview")
     assert (sent.value.post_data_json["model"], len(sent.value.post_data_json["dataset"])) == (other, 32)
+
+
+def test_a_draft_outlasts_a_reload_during_which_the_address_follows_the_typing(visitor, model):
+    page = visitor.page
+    visitor.open(f"edit?model={model}")
+    page.route(f"{visitor.url}/", lambda route: page.wait_for_timeout(600) or route.continue_())
+    visitor.fill(Target="Oslo")
+    page.reload()
+    expect(visitor.field("Target")).to_have_value("Oslo")
 
 
 def test_a_step_that_undoes_things_lists_them_first(visitor, site, model):

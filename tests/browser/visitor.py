@@ -44,11 +44,6 @@ class Visitor:
     def field(self, label):
         return self.main.get_by_label(label, exact=True).filter(visible=True)
 
-    def reload(self):
-        """After a person's pause. Chromium passes writes to session storage on in the background."""
-        self.page.wait_for_timeout(1000)
-        self.page.reload()
-
     def fill(self, **values):
         for label, value in values.items():
             self.field(label).fill(value)

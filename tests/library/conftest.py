@@ -4,7 +4,7 @@ from hypothesis import settings
 
 from factpatch.models.lm import loading
 from factpatch.models.lm.devices import configure
-from factpatch.models.local import LocalSupplies
+from tests.library.demo_data import BesideTheDemo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -23,4 +23,4 @@ def _threads(request):
 
 @pytest.fixture(scope="session")
 def gpt2():
-    return LocalSupplies(loading.load(loading.download("openai-community/gpt2")))
+    return BesideTheDemo(loading.load(loading.download("openai-community/gpt2")))

@@ -4,19 +4,13 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
-import tomllib
-from importlib.metadata import distribution
-from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.installed import PROJECT, ROOT, SITE_PACKAGES, installed_with, link
 from tests.service import servers
 from tests.service.api import Api, ok
 
-ROOT = Path(__file__).parents[2]
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 GATEWAY = PROJECT["dependency-groups"]["gateway"]
 # `serve`, once every module of the gateway has been imported, since some are imported only when used.
 SERVE = """
@@ -31,20 +25,6 @@ factpatch.app.cli.main()
 """
 
 
-def installed_with(requirements):
-    """The names of these distributions, and of all that they need."""
-    names, pending = set(), [Requirement(each) for each in requirements]
-    while pending:
-        wanted = pending.pop()
-        if (name := canonicalize_name(wanted.name)) not in names or wanted.extras:
-            names.add(name)
-            for needed in map(Requirement, distribution(name).requires or ()):
-                extras = wanted.extras or {""}
-                if not needed.marker or any(needed.marker.evaluate({"extra": each}) for each in extras):
-                    pending.append(needed)
-    return names
-
-
 def test_a_plain_install_has_all_that_the_gateway_has_and_only_it_has_torch():
     whole, gateway = installed_with(PROJECT["project"]["dependencies"]), installed_with(GATEWAY)
     assert gateway < whole
@@ -55,11 +35,9 @@ def test_a_plain_install_has_all_that_the_gateway_has_and_only_it_has_torch():
 
 def test_the_gateway_serves_with_only_its_own_packages(tmp_path, checkpoints):
     (packages := tmp_path / "packages").mkdir()
-    installed = Path(sysconfig.get_path("purelib"))
-    own = {path.name for path in installed.glob("*factpatch*")}
-    theirs = {file.parts[0] for name in installed_with(GATEWAY) for file in distribution(name).files}
-    for name in (own | theirs) - {"..", "__pycache__"}:
-        (packages / name).symlink_to(installed / name)
+    link(GATEWAY, packages)
+    for path in SITE_PACKAGES.glob("*factpatch*"):
+        (packages / path.name).symlink_to(path)
     command = [sys.executable, "-I", "-S", "-c", SERVE, packages, "serve", "--port=0", "--workers=0"]
     environment = os.environ | {"FACTPATCH_MODEL_ROOTS": str(checkpoints)}
     with servers.process(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as child:

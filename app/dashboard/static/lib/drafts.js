@@ -11,6 +11,12 @@ function stored(use) {
   }
 }
 
+// Chromium drops the entry's state if the address is rewritten while a reload is under way.
+const LAST = `${PREFIX}last`;
+addEventListener("pagehide", () => stored((storage) => storage.setItem(LAST, JSON.stringify(history.state))));
+if (!history.state && performance.getEntriesByType("navigation")[0]?.type === "reload")
+  stored((storage) => history.replaceState(JSON.parse(storage.getItem(LAST)), ""));
+
 export function draftOf(name) {
   if (!history.state) history.replaceState({ entry: `${Date.now()}.${Math.random()}` }, "");
   const key = `${PREFIX}${history.state.entry}.${name}`;
