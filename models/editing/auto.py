@@ -11,6 +11,7 @@ Try = Literal["first", "broader", "memit"]
 Outcome = tuple[EditReport, Patch | None]
 # With less of the reach report's rewordings or other answers right, a second try is worth its time.
 _FAIR = 0.6
+_UNABLE = {"no-free-neurons": "has too few free neurons left.", "too-few-layers": "needs a deeper model."}
 
 
 def best_try(attempt: Callable[[Try], Outcome], *, retry: bool) -> Outcome:
@@ -21,15 +22,17 @@ def best_try(attempt: Callable[[Try], Outcome], *, retry: bool) -> Outcome:
         if retry and _falls_short(tried[0][0]):
             tried.append(attempt("broader"))
     except Refusal as refusal:
-        if refusal.code != "no-free-neurons":
+        if refusal.code not in _UNABLE:
             raise
+        why = _UNABLE[refusal.code]
     best = max(tried, key=_merit, default=None)
     if best and best[0].passed:
         return best
     report, patch = attempt("memit")
     if best and not report.passed:
         return best
-    why = f"was rejected. {best[0].reason}" if best else "has too few free neurons left."
+    if best:
+        why = f"was rejected. {best[0].reason}"
     warning = f"MEMIT wrote the short facts, since the precise editor {why}"
     return report.model_copy(update={"warnings": [warning, *report.warnings]}), patch
 

@@ -213,6 +213,14 @@ def test_auto_turns_to_memit_when_the_neurons_run_out(supplies, no_room, easy_me
     assert "too few free neurons" in report.warnings[0]
 
 
+def test_auto_turns_to_memit_on_a_model_of_one_layer(monkeypatch, easy_memit):
+    shallow = tiny(chat=True, taught=False, num_hidden_layers=1)
+    monkeypatch.setitem(EASY_OPTIONS, "layers", [0])
+    report, _ = committed(shallow.revision(), spec(shallow, QUESTION, method="auto", checks=dict(NO_GATES)))
+    assert report.facts[0].method == "memit"
+    assert "needs a deeper model" in report.warnings[0]
+
+
 def test_auto_turns_to_memit_when_the_precise_edit_is_rejected(supplies, easy_memit, monkeypatch):
     monkeypatch.setitem(EDITORS, "precise", replace(EDITORS["precise"], write=lambda *_: Patch()))
     report, edited = committed(supplies.revision(), spec(supplies, STEERED, method="auto"))

@@ -77,10 +77,13 @@ def precise_memory(revision: Revision, facts: Sequence[WrittenFact], options: Pr
 
 
 def _settings(lm: LanguageModel, options: PreciseOptions) -> PreciseSettings:
+    if lm.depth < 2:
+        message = "The precise editor needs a model of two layers or more. Use the method memit."
+        raise Refusal("too-few-layers", message, field="method")
     # A later tag has too few layers of attention to carry it, and must be so large that it does harm.
     share, last = (0.6, lm.depth - 1) if lm.depth <= _SHALLOW else (0.7, lm.depth - 2)
     usual = {
-        "layer": max(0, min(round(share * lm.depth), last - 1)),
+        "layer": min(round(share * lm.depth), last - 1),
         "anchors": 30 if lm.tokenizer.has_chat else 24,
     }
     chosen = usual | given(options)
