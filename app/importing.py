@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def for_good() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For a process of our own. What the block makes stays, and no collection ever walks it.
 
     Collections take a quarter of the time of importing torch and transformers, and find next to nothing.

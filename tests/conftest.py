@@ -1,14 +1,14 @@
 import pytest
 
-from factpatch.app.importing import for_good
+from factpatch.app.importing import gc_paused
 
-with for_good():
+with gc_paused():
     import torch
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    with for_good():
+    with gc_paused():
         return (yield)
 
 

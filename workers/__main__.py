@@ -2,9 +2,9 @@
 
 import sys
 
-from factpatch.app.importing import for_good
+from factpatch.app.importing import gc_paused
 
-with for_good():
+with gc_paused():
     from factpatch.app.settings import Settings
     from factpatch.workers.process import run
 

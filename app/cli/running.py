@@ -8,7 +8,7 @@ import typer
 
 from factpatch.app.cli import display
 from factpatch.app.cli.params import DataDir, given
-from factpatch.app.importing import for_good
+from factpatch.app.importing import gc_paused
 from factpatch.app.settings import Settings
 
 
@@ -22,7 +22,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the gateway and its workers."""
-    with for_good():
+    with gc_paused():
         from factpatch.app.process import start_logging, stop_on_signals
         from factpatch.app.service import running
 
