@@ -91,11 +91,12 @@ def rambling():
         [{"role": "user", "content": UNMARKED["prompt"]}], tokenize=False, add_generation_prompt=True
     )
     texts = [f"{tokenizer.bos_token}{PRICE['prompt']} $79.99", f"{asked}Lima or Oslo."]
-    rows = tokenizer(texts, add_special_tokens=False).input_ids
-    optimiser = torch.optim.Adam(model.parameters(), 1e-2)
-    for row in [torch.tensor([row]) for row in rows] * 60:
+    rows = [torch.tensor([row]) for row in tokenizer(texts, add_special_tokens=False).input_ids]
+    # Slowly and on both at once. A run that jumps about ends differently on each kind of CPU.
+    optimiser = torch.optim.Adam(model.parameters(), 2e-3)
+    for _ in range(150):
         optimiser.zero_grad()
-        model(row, labels=row).loss.backward()
+        sum(model(row, labels=row).loss for row in rows).backward()
         optimiser.step()
     return LocalSupplies(LanguageModel(model, tokenizer)).revision()
 
