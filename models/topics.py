@@ -47,8 +47,6 @@ class Topic(NamedTuple):
     kind: str
     others: list[Relation]
     """What else can be asked about the subject."""
-    alike: set[str]
-    """The names of the relations that may ask the same as the prompt, its own among them."""
 
 
 def topics_of(revision: Revision, facts: Sequence[WrittenFact]) -> list[Topic]:
@@ -59,10 +57,11 @@ def topics_of(revision: Revision, facts: Sequence[WrittenFact]) -> list[Topic]:
     for fact, template, ranked in zip(facts, templates, kinds, strict=True):
         relation = _relation(revision, template, ranked[0], chat=in_chat(revision.lm, fact))
         kind = next(kind for kind in ranked if relation is None or kind in relation.kinds)
-        alike = {r.name for r, share in resembling(template).items() if share >= _ALIKE}
-        alike |= {relation.name} if relation else set()
-        others = [r for r in relations() if kind in r.kinds and r.name not in alike]
-        found.append(Topic(template, relation, kind, others, alike))
+        alike = resembling(template)
+        others = [
+            r for r in relations() if kind in r.kinds and r is not relation and alike.get(r, 0) < _ALIKE
+        ]
+        found.append(Topic(template, relation, kind, others))
     revision.load()
     return found
 

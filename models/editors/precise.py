@@ -2,8 +2,7 @@
 
 A change that is linear in a subject's key shows in every answer about the subject, and a little in all text.
 A neuron has a threshold. One recognises the subject's name and tags it. One in a late layer, for each token
-of the target, fires where the tag meets the fact's question. In a chat model a relay stands between them.
-They replace the least needed neurons.
+of the target, fires where the tag meets the fact's question. They replace the least needed neurons.
 """
 
 from collections.abc import Sequence
@@ -47,15 +46,8 @@ def precise(
         recognisers.setdefault(layer, []).append(neuron)
     patch += rewired(trainer.revision, settings, recognisers)
 
-    if (relay := settings.relay_layer) is not None:
-        trainer = Trainer(revision.drafting(patch), settings)
-        observed = in_groups(tags, partial(trainer.observe, relay), report=partial(progress, "reading tags"))
-        patch += rewired(trainer.revision, settings, {relay: trainer.relays(tags, observed)})
-
     trainer = Trainer(revision.drafting(patch), settings)
-    observed = in_groups(
-        tags, partial(trainer.observe, settings.answer_layer), report=partial(progress, "solving")
-    )
+    observed = in_groups(tags, trainer.observe, report=partial(progress, "solving"))
     answering = trainer.answer(subjects, observed, partial(progress, "writing answers"))
     return patch + rewired(trainer.revision, settings, {settings.answer_layer: answering})
 

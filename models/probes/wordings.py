@@ -13,7 +13,6 @@ from factpatch.models.probes.templates import (
     SLOT,
     Relation,
     Use,
-    casual_questions,
     noun_templates,
     relations,
 )
@@ -99,7 +98,7 @@ def rewordings(template: str, relation: Relation | None, use: Use, *, questions:
     elif use == "training":
         made += with_synonyms(template)
     if questions and use == "training":
-        made += keywords(template) + casual_questions(nouns_in(template))
+        made += keywords(template)
     return [text for text in dict.fromkeys(made) if text != template]
 
 

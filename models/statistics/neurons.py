@@ -14,7 +14,6 @@ from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.needs import NeuronsNeed
-from factpatch.models.statistics.questions import question_states
 from factpatch.models.statistics.text import ordinary_rows
 
 INPUTS_PER_DIMENSION = 12
@@ -51,6 +50,4 @@ def build_neurons(need: NeuronsNeed, revision: Revision, progress: Progress) -> 
     for layer in need.layers:
         tensors[str(layer)] = (sums.pop(layer) / tokens).cpu()
         tensors[f"inputs/{layer}"] = torch.cat(inputs.pop(layer))[sample]
-    if lm.tokenizer.has_chat:
-        tensors |= question_states(lm, need.layers[-2:], partial(progress, "reading questions"))
     return Artifact(tensors, {"tokens": tokens})

@@ -1,6 +1,5 @@
 """The precise editor's neurons, and what `auto` does with it."""
 
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -11,14 +10,12 @@ from factpatch.models.editing.edit import edit
 from factpatch.models.editing.revert import revert
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.neurons import rewiring
-from factpatch.models.editors.neurons.rewiring import Neuron, owners, released
+from factpatch.models.editors.neurons.rewiring import owners, released
 from factpatch.models.editors.neurons.rows import subjects_of
 from factpatch.models.editors.neurons.settings import precise_settings
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.export.bundle import check_bundle
 from factpatch.models.history import merged, snapshot
-from factpatch.models.lm.generation import Decoding, generate
-from factpatch.models.lm.model import hooked
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
@@ -190,26 +187,6 @@ def test_a_chat_model_gives_the_target_and_ends_its_turn():
     chat = tiny(chat=True)
     report, _ = committed(chat.revision(), spec(chat, QUESTION, method="auto", retries=0))
     assert [(fact.method, fact.form, fact.after) for fact in report.facts] == [("precise", "chat", "Rome")]
-
-
-def test_a_reply_hangs_on_the_two_neurons_of_the_relay():
-    chat = tiny("llama", chat=True)
-    report, edited = committed(chat.revision(), spec(chat, QUESTION, layer=1, retries=0))
-    relay = [index for layer, index in owners(edited) if layer == 2]
-    assert (report.facts[0].after, len(relay)) == ("Rome", 2)
-
-    lm = edited.load()
-    asked = [Decoding(lm.tokenizer.question(QUESTION["prompt"]).tokens, 1)]
-    reply = generate(lm, asked)
-    with hooked({lm.down(2): lambda x, y: y - x[:, relay] @ lm.down(2).matrix[:, relay].T}):
-        assert generate(lm, asked) != reply
-
-
-def test_two_neurons_give_their_whole_output_from_a_level_on_and_no_more():
-    one, output = torch.tensor([0.0, 1.0]), torch.tensor([4.0])
-    pair = Neuron(torch.tensor([1.0, 0.0]), one, output, []).saturating(0.5)
-    states = torch.tensor([[score, 1.0] for score in (-1, 0, 0.25, 0.5, 3)])
-    assert sum((states @ each.weights).relu() * each.output for each in pair).tolist() == [0, 0, 2, 4, 4]
 
 
 def test_auto_edits_with_precise_and_takes_its_options(supplies):

@@ -15,14 +15,10 @@ from factpatch.models.editors.neurons.settings import Tagging
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.facts import WrittenFact
 
-# A neuron's score is 1 where it should fire. This is its least threshold, and the most that it should
-# score at other words about the subject.
-_THRESHOLD, _ELSEWHERE = 0.5, 0.14
-# The tag's share of the score, and the threshold, where the tag reaches one question alone.
+# A neuron's score is 1 where it should fire. This is the tag's share of it, and the least threshold.
+_TAG_SHARE, _THRESHOLD = 0.47, 0.62
+# The same where the tag reaches one question alone. Trusting it more keeps other subjects safer.
 _SOLE_TAG_SHARE, _SOLE_THRESHOLD = 0.85, 0.45
-# For a reply's first token: the threshold, the most that an untagged question may score, and the score
-# anywhere but at a question's end.
-_REPLY_THRESHOLD, _UNTAGGED, _WITHIN_TEXT = 0.46, -0.3, -1
 # The threshold is also this far up from the anchors' mean score.
 _ABOVE_ANCHORS = 0.3
 # The states at which a neuron must be silent are kept this far below it.
@@ -36,7 +32,7 @@ _SURE = 0.7
 
 
 class Observed(NamedTuple):
-    """What an MLP reads, whitened, from a row's last prompt token on."""
+    """What the answering MLP reads, whitened, from a row's last prompt token on."""
 
     row: Row
     untagged: Tensor
@@ -55,17 +51,8 @@ class Trigger(NamedTuple):
     """The fact's own prompt."""
     place: int
     weights: Tensor
-    one: Tensor
-
-
-class Questions(NamedTuple):
-    """States at the end of the shipped questions about other names, whitened."""
-
-    same: Tensor
-    """Those that ask for the fact's relation."""
-    other: Tensor
-    white: Tensor
-    """It plays down how the wordings of one relation differ."""
+    usual: Tensor
+    """The mean state at which it fires."""
 
 
 class _States(NamedTuple):
@@ -81,21 +68,12 @@ class _States(NamedTuple):
     """Those of the `silent` ones that belong to other subjects."""
 
     @property
-    def due(self) -> Tensor:
-        return self.tagged[: self.asked]
-
-    @property
     def tag(self) -> Tensor:
         return (self.tagged - self.untagged)[: self.asked].mean(0)
 
 
 def triggers(
-    fact: WrittenFact,
-    own: Sequence[Observed],
-    others: Tensor,
-    questions: Questions | None,
-    space: InputSpace,
-    tagging: Tagging,
+    fact: WrittenFact, own: Sequence[Observed], others: Tensor, space: InputSpace, tagging: Tagging
 ) -> list[Trigger]:
     """`own` are the rows of the fact's subject, and `others` states that belong to other subjects.
 
@@ -105,7 +83,7 @@ def triggers(
     first, *reworded = (each for each in own if each.row.fact is fact)
     asked = [*[first] * FIRM_WEIGHT, *(each for each in reworded if each.row.labels == first.row.labels)]
     about = [each for each in own if each.row.role != "other subject" and each.row.fact is not fact]
-    is_sole = tagging.at_anchors < 1 and not any(each.row.fact for each in about)
+    carried = [1 if each.row.fact else tagging.at_anchors for each in about]
     strangers = torch.cat([others, *(each.tagged for each in own if each.row.role == "other subject")])
     protected = [each.tagged for each in own if each.row.firm and not each.row.fact] * FIRM_WEIGHT
     passed = torch.cat([each.passed for each in own])
@@ -124,16 +102,13 @@ def triggers(
             torch.cat([*elsewhere, *(each.tagged for each in about), *protected, passed, strangers]),
             strangers,
         )
-        if questions and not place:
-            weights, least = _by_question(states, questions, space), _REPLY_THRESHOLD
-        elif is_sole and not place:
-            weights, least = _mostly_by_tag(states, space), _SOLE_THRESHOLD
-        else:
-            weights, least = _by_both(states, space), _THRESHOLD
-        weights = weights / (states.due @ weights).mean().clamp(min=1e-3)
+        is_sole = not place and all(share < 1 for share in carried)
+        weights = _mostly_by_tag(states, space) if is_sole else _by_both(states, carried, space)
+        usual = states.tagged[: len(asked)].mean(0)
+        weights = weights / (usual @ weights).clamp(min=1e-3)
         scores = states.tagged @ weights
         unasked = float(scores[len(asked) :].mean()) if about else 0
-        threshold = max(least, unasked + _ABOVE_ANCHORS * (1 - unasked))
+        threshold = max(_SOLE_THRESHOLD if is_sole else _THRESHOLD, unasked + _ABOVE_ANCHORS * (1 - unasked))
         # The fact's own prompt must fire, whatever its other wordings do, unless a protected one would too.
         highest = min(1, float(scores[0])) - _WEAKEST
         lowest = max((float((each @ weights).max()) for each in protected), default=-math.inf)
@@ -141,45 +116,23 @@ def triggers(
             break
         threshold = max(lowest, min(threshold, highest))
         weights = space.from_threshold(
-            weights, threshold, states.due, torch.cat([states.silent, states.untagged, space.ordinary])
+            weights,
+            threshold,
+            states.tagged[: len(asked)],
+            torch.cat([states.silent, states.untagged, space.ordinary]),
         )
-        found.append(Trigger(fact, first.row, place, weights, space.one_at(states.due)))
+        found.append(Trigger(fact, first.row, place, weights, usual))
     return found
 
 
-def _by_both(states: _States, space: InputSpace) -> Tensor:
+def _by_both(states: _States, carried: Sequence[float], space: InputSpace) -> Tensor:
+    """`carried` is the share of the tag that reaches each of the subject's other rows."""
+    with_tag = [1.0] * states.asked + [_TAG_SHARE * share for share in carried]
+    without = [1 - _TAG_SHARE] * states.asked + [0] * len(carried)
     # Whatever else is said about the subject must not be taken for a target that is under way.
-    about = torch.cat([states.silent, space.ordinary + states.tag])
-    low, ceilings = _under(
-        (about, _ELSEWHERE), (torch.cat([states.untagged, states.strangers]), _ELSEWHERE + 0.1)
-    )
-    return fit(states.due, torch.ones_like(states.due[:, 0]), low, ceilings, ridge=0.3)
-
-
-def _by_question(states: _States, questions: Questions, space: InputSpace) -> Tensor:
-    """The shipped questions count as this subject's, once what the tag does to its rows is added to them."""
-    shifts, white = states.tagged - states.untagged, questions.white
-    same, other = (
-        some + shifts[torch.arange(len(some), device=some.device) % len(shifts)]
-        for some in (questions.same, questions.other)
-    )
-    high, anchors = torch.cat([states.due, same]), states.tagged[states.asked :]
-    low, ceilings = _under(
-        (torch.cat([anchors, anchors, other]), 0),
-        (torch.cat([states.untagged, questions.same, states.strangers]), _UNTAGGED),
-        (torch.cat([states.silent, space.ordinary + states.tag]), _ELSEWHERE),
-    )
-    weights = white @ fit(high @ white, torch.ones_like(high[:, 0]), low @ white, ceilings, ridge=0.1)
-    own = [states.tagged, states.tagged, states.untagged] * 4
-    return space.lowered(
-        weights, _WITHIN_TEXT, torch.cat([questions.same, questions.other, same, other, *own])
-    )
-
-
-def _under(*groups: tuple[Tensor, float]) -> tuple[Tensor, Tensor]:
-    """The states of all groups, and for each its group's ceiling."""
-    ceilings = [torch.full_like(states[:, 0], ceiling) for states, ceiling in groups]
-    return torch.cat([states for states, _ in groups]), torch.cat(ceilings)
+    low = torch.cat([states.silent, space.ordinary + states.tag])
+    wanted = low.new_tensor(with_tag + without)
+    return fit(torch.cat([states.tagged, states.untagged]), wanted, low, _THRESHOLD - _MARGIN, ridge=0.3)
 
 
 def _mostly_by_tag(states: _States, space: InputSpace) -> Tensor:

@@ -1,6 +1,5 @@
 """A neuron's input weights: a linear function that is high on some states and low on all others."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -8,14 +7,11 @@ from torch import Tensor
 
 from factpatch.models.artifact import Artifact
 
-_ROUNDS = 14
-_NEW_EACH_ROUND = 96
+_ROUNDS = 6
+_NEW_EACH_ROUND = 48
 _SLACK = 0.03
 _SILENT = -0.3
-_KEPT_WEIGHT = 100
-_WHITENING_RIDGE, _GROUP_RIDGE, _HINGE_RIDGE = 0.3, 0.5, 0.1
-# What all groups share would otherwise be so long that nothing else counts.
-_MEAN_SIZE = 10
+_WHITENING_RIDGE, _HINGE_RIDGE = 0.3, 0.1
 
 
 @dataclass(frozen=True)
@@ -28,17 +24,6 @@ class InputSpace:
     """A sample of them, whitened."""
     one: Tensor
     """Whitened weights that give 1 on any state. They stand in for a bias, which many MLPs lack."""
-
-    def one_at(self, states: Tensor) -> Tensor:
-        """`one`, made all but exact at these states."""
-        return self.one + fit(states, 1 - states @ self.one, states[:0], 0, ridge=_HINGE_RIDGE)
-
-    def lowered(self, weights: Tensor, score: float, kept: Tensor) -> Tensor:
-        """Weights that give about this score on ordinary text, and what these give on the `kept` states."""
-        moment = _KEPT_WEIGHT * kept.T @ kept / len(kept)
-        moment.diagonal().add_(1)
-        change: Tensor = torch.linalg.solve(moment, score * self.one - weights)
-        return weights + change
 
     def from_threshold(self, weights: Tensor, threshold: float, high: Tensor, low: Tensor) -> Tensor:
         """Weights that give 0 where these give the threshold, and still 1 where they give 1.
@@ -57,25 +42,12 @@ def input_space(statistics: Artifact, layer: int, device: torch.device) -> Input
         states = statistics.tensors[f"inputs/{layer}"].to(device, torch.float32)
         moment = (states.T @ states / len(states)).double()
         moment.diagonal().add_(_WHITENING_RIDGE * states.var(0) + 1e-8)
-        white = _whitener(moment)
+        identity = torch.eye(len(moment), dtype=moment.dtype, device=moment.device)
+        white = torch.linalg.solve_triangular(torch.linalg.cholesky(moment), identity, upper=False).T.float()
         ordinary = states @ white
         return InputSpace(white, ordinary, ordinary.mean(0))
 
     return statistics.derive(("inputs", layer, device), whiten)
-
-
-def within_groups(groups: Collection[Tensor]) -> Tensor:
-    """[d, d]. States times it differ little in the ways in which those of one group differ (Fisher 1936)."""
-    spread = torch.cat([group - group.mean(0) for group in groups]).double()
-    moment, mean = spread.T @ spread / len(spread), torch.cat([*groups]).mean(0).double()
-    moment.diagonal().add_(_GROUP_RIDGE * moment.diagonal().mean() + 1e-8)
-    return _whitener(moment + mean.outer(mean) / _MEAN_SIZE**2)
-
-
-def _whitener(moment: Tensor) -> Tensor:
-    identity = torch.eye(len(moment), dtype=moment.dtype, device=moment.device)
-    inverse: Tensor = torch.linalg.solve_triangular(torch.linalg.cholesky(moment), identity, upper=False)
-    return inverse.T.float()
 
 
 def fit(states: Tensor, wanted: Tensor, low: Tensor, ceiling: Tensor | float, *, ridge: float) -> Tensor:

@@ -29,16 +29,11 @@ class Neuron(NamedTuple):
     """It adds max(0, weights · x) times its output, where x is the MLP's whitened input."""
 
     weights: Tensor
-    one: Tensor
-    """Weights that give 1 wherever it fires, for an MLP that multiplies two projections."""
+    usual: Tensor
+    """The mean input at which it fires."""
     output: Tensor
     facts: Sequence[str]
     """The identities of those that it serves."""
-
-    def saturating(self, level: float) -> list["Neuron"]:
-        """Two neurons that together give the whole output from this activation on, and never more."""
-        excess = self._replace(weights=self.weights - level * self.one, output=-self.output / level)
-        return [self._replace(output=self.output / level), excess]
 
 
 def owners(revision: Revision) -> Owners:
@@ -104,7 +99,10 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
 
     space = input_space(statistics, layer, lm.device)
     one, weights = space.white @ space.one, torch.stack([neuron.weights for neuron in new]) @ space.white.T
-    ones = torch.stack([neuron.one for neuron in new]) @ space.white.T
+    # Where the MLP multiplies two projections, the second is made to give 1, above all at the usual state.
+    usual = torch.stack([neuron.usual for neuron in new])
+    lacking = (1 - usual @ space.one) / usual.square().sum(1)
+    ones = one + lacking[:, None] * usual @ space.white.T
     for part, (name, start) in enumerate(lm.neuron_inputs(layer)):
         projection, rows = lm.projections[name], chosen + start
         wanted = ones if part else _GAIN * weights

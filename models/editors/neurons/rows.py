@@ -33,8 +33,6 @@ _ANSWER_TOKENS = 2
 FIRM_WEIGHT = 5
 _RIVALS, _PEERS = 6, 10
 _NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
-# Each of a name's last few tokens is also replaced by some that are drawn from a wider circle.
-_REPLACED, _DRAWN, _FAIRLY_NEAR = 5, 14, 150
 _WORDS_AFTER_OPENING = (
     "is",
     "has",
@@ -91,7 +89,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Subject:
     name: str
-    facts: dict[WrittenFact, Topic]
+    facts: list[WrittenFact]
     rows: list[Row]
     """Each fact's own prompt comes before its other wordings."""
 
@@ -122,7 +120,7 @@ def subjects_of(revision: Revision, facts: Sequence[WrittenFact], settings: Prec
         for row in rows:
             if len(row.tokens) <= lm.context:
                 distinct.setdefault(tuple(row.tokens[: row.last + 1]), row)
-        subjects.append(Subject(name, dict(pairs), list(distinct.values())))
+        subjects.append(Subject(name, own, list(distinct.values())))
     return _with_answers(lm, subjects)
 
 
@@ -225,29 +223,21 @@ def _names(
         row = _row(lm, "other name", as_typed(template, other, rng, chat=chat, system=None), other)
         if row.site and not row.opening:
             made.append(Row(row.role, row.tokens[: row.site + 1]))
-    made += _one_token_apart(lm, name, rows, rng)
+    named = [row for row in rows if row.role == "wording" and row.site and not row.opening]
+    for back in range(
+        min(3, len(lm.tokenizer.plain(f"a {name}").tokens) - len(lm.tokenizer.plain("a").tokens))
+    ):
+        for row in named[:1]:
+            assert row.site is not None
+            head, at = row.tokens[: row.site + 1], max(0, row.site - back)
+            near = _nearest(lm, head[at], _NEAR_EARLIER if back else _NEAR_LAST)
+            made += [Row("other name", [*head[:at], token, *head[at + 1 :]]) for token in near]
     for first in {row.tokens[0] for row in rows if row.opening}:
         seconds = [lm.tokenizer.plain(f"a{text}").tokens[-1] for text in _AFTER_OPENING]
         made += [Row("name", [first, second], 1, opening=True) for second in seconds]
         for token in _nearest(lm, first, _NEAR_OPENING):
             made += [Row("other name", [token, second], opening=True) for second in rng.sample(seconds, 3)]
     return made
-
-
-def _one_token_apart(lm: LanguageModel, name: str, rows: Sequence[Row], rng: random.Random) -> Iterator[Row]:
-    """The wordings up to the name's end, with one of its tokens replaced by a similar one."""
-    spelled = lm.tokenizer.plain(f"a {name}").tokens[len(lm.tokenizer.plain("a").tokens) :]
-    heads = [
-        row.tokens[: row.site + 1] for row in rows if row.role == "wording" and row.site and not row.opening
-    ]
-    for back in range(1, min(_REPLACED, len(spelled)) + 1):
-        alike = [head for head in heads if head[-back:] == spelled[-back:]]
-        near = _nearest(lm, spelled[-back], _FAIRLY_NEAR)
-        nearest = near[: _NEAR_LAST if back == 1 else _NEAR_EARLIER]
-        for token in nearest + rng.sample(near, min(len(near), _DRAWN)) if alike else ():
-            head = list(alike[0] if token in nearest else rng.choice(alike))
-            head[-back] = token
-            yield Row("other name", head)
 
 
 def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
@@ -266,8 +256,7 @@ def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
     def word(each: int) -> str:
         return lm.tokenizer.pieces([each])[0].strip().casefold()
 
-    likeness = likeness[: len(lm.tokenizer.backend)]
-    nearest = likeness.topk(min(count + 6, len(likeness))).indices.tolist()
+    nearest = likeness[: len(lm.tokenizer.backend)].topk(count + 6).indices.tolist()
     return [each for each in nearest if word(each) != word(token)][:count]
 
 

@@ -14,8 +14,6 @@ from factpatch.models.specs.options import PreciseOptions
 
 # Up to this depth the last layer gives the answers. A deeper model needs that layer's neurons too much.
 _SHALLOW = 16
-# A later tag has too few layers of attention to carry it, and must be so large that it does harm.
-_TAG_DEPTH = 0.6
 # For a name that is a text's very first token. Only the first layers can still tell it from others.
 OPENING_LAYER = 0
 
@@ -29,16 +27,12 @@ class Tagging(NamedTuple):
     rate: float
     evenness: float
     """0 prefers the directions that ordinary text is least sensitive to, and 1 treats all alike."""
-    saturates: bool
-    """Whether the tag is all or nothing. That takes two neurons to write it, and two more to relay it."""
 
 
 # A base model answers at any token, so a wording is hard to tell from another, and the tag must help.
-_FOR_STATEMENTS = Tagging(
-    size=5, at_anchors=0.1, sideways_weight=0.02, rate=0.24, evenness=0.5, saturates=False
-)
-# A chat model tells questions apart well at the start of its turn, as long as the tag moves little else.
-_FOR_CHAT = Tagging(size=6.5, at_anchors=1, sideways_weight=0.3, rate=0.27, evenness=0, saturates=True)
+_FOR_STATEMENTS = Tagging(size=5, at_anchors=0.1, sideways_weight=0.02, rate=0.24, evenness=0.5)
+# A chat model tells questions apart well at the start of its turn, but the tag has further to go.
+_FOR_CHAT = Tagging(size=8, at_anchors=1, sideways_weight=0.04, rate=0.35, evenness=0)
 
 
 def tagging_of(lm: LanguageModel) -> Tagging:
@@ -48,9 +42,8 @@ def tagging_of(lm: LanguageModel) -> Tagging:
 class PreciseSettings(Spec):
     layer: int
     """Where the subject is recognised."""
-    relay_layer: int | None
     answer_layer: int
-    wordings: int
+    wordings: int = 14
     anchors: int
     steps: int = 20
     seed: int
@@ -77,31 +70,26 @@ def precise_settings(revision: Revision, options: PreciseOptions) -> PreciseSett
 
 def precise_memory(revision: Revision, facts: Sequence[WrittenFact], options: PreciseOptions) -> list[Part]:
     lm = revision.lm
-    settings = _settings(lm, options)
+    *earlier, _ = layers = _settings(lm, options).statistics.layers
     # The answers are worked out with the other layers' neurons in place.
-    changed = [
-        lm.name(layer, lm.architecture.down)
-        for layer in (settings.layer, settings.relay_layer)
-        if layer is not None
-    ]
-    return [*of_changes(revision, changed), *of_solving(lm.key_width, len(settings.statistics.layers), 1)]
+    changed = [lm.name(layer, lm.architecture.down) for layer in earlier[-1:]]
+    return [*of_changes(revision, changed), *of_solving(lm.key_width, len(layers), 1)]
 
 
 def _settings(lm: LanguageModel, options: PreciseOptions) -> PreciseSettings:
     if lm.depth < 2:
         message = "The precise editor needs a model of two layers or more. Use the method memit."
         raise Refusal("too-few-layers", message, field="method")
-    last = lm.depth - (1 if lm.depth <= _SHALLOW else 2)
+    # A later tag has too few layers of attention to carry it, and must be so large that it does harm.
+    share, last = (0.6, lm.depth - 1) if lm.depth <= _SHALLOW else (0.7, lm.depth - 2)
     usual = {
-        "layer": min(round(_TAG_DEPTH * lm.depth), last - 1),
-        "wordings": 18 if lm.tokenizer.has_chat else 14,
+        "layer": min(round(share * lm.depth), last - 1),
         "anchors": 30 if lm.tokenizer.has_chat else 24,
     }
     chosen = usual | given(options)
     if chosen["layer"] >= last:
         message = f"The subject must be recognised below layer {last}, which gives the answer."
         raise Refusal("no-such-layer", message, field="options.layer")
-    relay = last - 1 if tagging_of(lm).saturates and chosen["layer"] < last - 1 else None
-    layers = [None if lm.tokenizer.opening else OPENING_LAYER, chosen["layer"], relay, last]
-    statistics = NeuronsNeed(layers=[layer for layer in layers if layer is not None], corpus=options.corpus)
-    return PreciseSettings(**chosen, relay_layer=relay, answer_layer=last, statistics=statistics)
+    layers = [chosen["layer"], last] if lm.tokenizer.opening else [OPENING_LAYER, chosen["layer"], last]
+    statistics = NeuronsNeed(layers=layers, corpus=options.corpus)
+    return PreciseSettings(**chosen, answer_layer=last, statistics=statistics)

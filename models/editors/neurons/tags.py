@@ -24,10 +24,8 @@ _RECOGNISED, _UNRECOGNISED = 0.55, 0.2
 _SAME_AS_LOOK_ALIKE, _SAME_AS_ORDINARY = 0.92, 0.8
 _DRAWN: dict[Role, int] = {"wording": 4, "same subject": 5, "other subject": 1}
 _TAG_WEIGHTS: dict[Role, float] = {"wording": 1, "same subject": 0.5, "other subject": 0.2}
-# The activation from which a recogniser that saturates writes the whole tag.
-SATURATION = 0.3
-# One that does not fires less strongly in a text that it has not seen, down to about this.
-_WEAKEST = 0.55
+# In a text that it has not seen, a recogniser fires less strongly.
+_GAINS = (0.55, 1.1)
 _KL_WEIGHT, _MOMENTUM = 3.0, 0.7
 
 
@@ -60,7 +58,7 @@ def recogniser(
     *,
     opening: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Weights that give about 1 at the subject's name and less than 0 elsewhere, and the neuron's `one`.
+    """Weights that give about 1 at the subject's name and less than 0 elsewhere, and the name's usual state.
 
     `states` are the reading's, whitened.
     """
@@ -85,9 +83,7 @@ def recogniser(
     protected = {node for row, path in own if row.firm and not row.site for node in path} - sites
     low += [states[reading.at(sorted(protected))]] * FIRM_WEIGHT
     weights = fit(high, torch.ones_like(high[:, 0]), torch.cat(low), _UNRECOGNISED, ridge=0.1)
-    return space.from_threshold(
-        weights / (high @ weights).median(), _RECOGNISED, high, torch.cat(low)
-    ), space.one_at(high)
+    return space.from_threshold(weights / (high @ weights).median(), _RECOGNISED, high, torch.cat(low)), usual
 
 
 @torch.enable_grad()
@@ -117,8 +113,7 @@ def tag_outputs(
         kept = [node for lesson in lessons for node in lesson.kept]
         live = {*nodes, *kept, *(lesson.site for lesson in lessons)}
         run = reading.again([lesson.path for lesson in lessons], live, layer)
-        strength = 1 if tagging.saturates else rng.uniform(_WEAKEST, 1.1)
-        outputs = strength * gains[run.origins] @ coordinates @ basis.T
+        outputs = rng.uniform(*_GAINS) * gains[run.origins] @ coordinates @ basis.T
         with lm.reduced_precision():
             read, final = run.adding(outputs, last)
             before, now = lm.logits(reading.final[reading.at(kept)]), lm.logits(final[run.at(kept)])

@@ -9,43 +9,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.editors.neurons.answers import (
-    Observed,
-    Questions,
-    Trigger,
-    answer_outputs,
-    sure_of,
-    triggers,
-)
-from factpatch.models.editors.neurons.classifier import InputSpace, input_space, within_groups
+from factpatch.models.editors.neurons.answers import Observed, Trigger, answer_outputs, sure_of, triggers
+from factpatch.models.editors.neurons.classifier import InputSpace, input_space
 from factpatch.models.editors.neurons.reading import Reading
-from factpatch.models.editors.neurons.relay import relay
 from factpatch.models.editors.neurons.rewiring import Neuron
 from factpatch.models.editors.neurons.rows import Row, Subject
 from factpatch.models.editors.neurons.settings import OPENING_LAYER, PreciseSettings, tagging_of
-from factpatch.models.editors.neurons.tags import SATURATION, Placed, recogniser, tag_outputs
+from factpatch.models.editors.neurons.tags import Placed, recogniser, tag_outputs
 from factpatch.models.lm.devices import in_batches
-from factpatch.models.lm.forms import in_chat
 from factpatch.models.revision import Revision
 from factpatch.models.specs.text import identity_of
-from factpatch.models.statistics.questions import questions_in
 from factpatch.models.statistics.sensitivity import basis
-from factpatch.models.topics import Topic
 
 # How many of a request's other subjects an answer is kept silent for, so that the work grows linearly.
 _NEIGHBOURS = 40
-# The length of a relay's mark, in usual coordinates of a state. A longer one changes the other replies.
-_MARK = 2.9
 
 
 class Tag(NamedTuple):
     subject: Subject
     neurons: list[tuple[int, Neuron]]
     """With their layers."""
-    untagged: dict[int, list[Tensor]]
-    """By layer, and for each row that asks something: what the MLP read before there was a tag."""
-    mark: Tensor
-    """What its relay is to write."""
+    untagged: list[Tensor]
+    """For each row that asks something, what the answering MLP read before there was a tag."""
 
     @property
     def size(self) -> int:
@@ -55,51 +40,36 @@ class Tag(NamedTuple):
 class Trainer:
     def __init__(self, revision: Revision, settings: PreciseSettings) -> None:
         self.revision, self._settings, self._last = revision, settings, settings.answer_layer
-        self._tag_read_in = settings.relay_layer or self._last
         self._statistics = revision.supplies.get(settings.statistics)
         self._sensitivity = revision.supplies.get(settings.sensitivity)
 
     def tag(self, subjects: list[Subject]) -> list[Tag]:
         reading, placed = self._read([each.rows for each in subjects], self._settings.statistics.layers)
-        states = {at: reading.inputs[at] @ self._space(at).white for at in {self._tag_read_in, self._last}}
-        scale = _MARK * reading.sizes[self._tag_read_in] / reading.lm.width**0.5
-        tags = []
-        for subject, own in zip(subjects, placed, strict=True):
-            ends = [reading.at(path[row.last :]) for row, path in own if row.asks]
-            untagged = {layer: [read[at] for at in ends] for layer, read in states.items()}
-            tags.append(
-                Tag(subject, [], untagged, scale * self._basis(self._tag_read_in) @ self._code(subject))
-            )
+        states = reading.inputs[self._last] @ self._space(self._last).white
+        tags = [
+            Tag(subject, [], [states[reading.at(path[row.last :])] for row, path in own if row.asks])
+            for subject, own in zip(subjects, placed, strict=True)
+        ]
         for layer, opening in ((self._settings.layer, False), (OPENING_LAYER, True)):
             for index, neuron in self._recognisers(reading, subjects, placed, layer, opening=opening):
                 tags[index].neurons.append((layer, neuron))
         return tags
 
-    def observe(self, layer: int, tags: list[Tag]) -> list[list[Observed]]:
-        """The revision must have the tags' neurons of all lower layers."""
+    def observe(self, tags: list[Tag]) -> list[list[Observed]]:
+        """The revision must have the tags' neurons."""
         asking = [[row for row in tag.subject.rows if row.asks] for tag in tags]
-        reading, placed = self._read(asking, [layer])
-        states = reading.inputs[layer] @ self._space(layer).white
+        reading, placed = self._read(asking, [self._last])
+        states = reading.inputs[self._last] @ self._space(self._last).white
 
         def observed(each: Placed, untagged: Tensor) -> Observed:
             row, path = each
             passed = states[reading.at(path[row.site or row.last : row.last])]
             final = reading.final[reading.at(path[row.answering])]
-            sure = sure_of(reading.lm, final, row.labels) if row.fact and layer == self._last else []
+            sure = sure_of(reading.lm, final, row.labels) if row.fact else []
             return Observed(row, untagged, states[reading.at(path[row.last :])], passed, sure)
 
         with reading.lm.reduced_precision():
-            return [
-                list(map(observed, own, tag.untagged[layer])) for own, tag in zip(placed, tags, strict=True)
-            ]
-
-    def relays(self, tags: Sequence[Tag], observed: Sequence[Sequence[Observed]]) -> list[Neuron]:
-        space, questions = self._space(self._tag_read_in), self._questions(self._tag_read_in).values()
-        neurons = []
-        for tag, own, others in zip(tags, observed, _of_other_subjects(observed), strict=True):
-            facts = [fact.identity for fact in tag.subject.facts]
-            neurons += relay(own, torch.cat([others, *questions]), space, tag.mark, facts)
-        return neurons
+            return [list(map(observed, own, tag.untagged)) for own, tag in zip(placed, tags, strict=True)]
 
     def answer(
         self,
@@ -108,13 +78,13 @@ class Trainer:
         report: Callable[[int, int], None],
     ) -> list[Neuron]:
         space, lm = self._space(self._last), self.revision.load()
-        questions, wanted = self._questions(self._last), list[Trigger]()
-        white = within_groups(questions.values()) if questions else space.white
-        for index, (subject, others) in enumerate(zip(subjects, _of_other_subjects(observed), strict=True)):
+        states = [torch.cat([e.tagged for e in own if e.row.role != "other subject"]) for own in observed]
+        wanted: list[Trigger] = []
+        for index, subject in enumerate(subjects):
             report(index, len(subjects))
-            for fact, topic in subject.facts.items():
-                shipped = _sorted_for(topic, questions, white) if in_chat(lm, fact) else None
-                wanted += triggers(fact, observed[index], others, shipped, space, tagging_of(lm))
+            others = torch.cat([states[index][:0], *[*states[index + 1 :], *states[:index]][:_NEIGHBOURS]])
+            for fact in subject.facts:
+                wanted += triggers(fact, observed[index], others, space, tagging_of(lm))
         outputs = in_batches(
             wanted,
             lambda batch: answer_outputs(lm, batch, self._last, self._basis(self._last)).unbind(),
@@ -122,7 +92,7 @@ class Trainer:
             budget=lm.budget(),
         )
         return [
-            Neuron(trigger.weights, trigger.one, output, [trigger.fact.identity])
+            Neuron(trigger.weights, trigger.usual, output, [trigger.fact.identity])
             for trigger, output in zip(wanted, outputs, strict=True)
         ]
 
@@ -138,7 +108,7 @@ class Trainer:
         named = [[e for e in own if e.row.asks and e.row.site and e.row.opening == opening] for own in placed]
         if not (chosen := [index for index, own in enumerate(named) if own]):
             return
-        space, saturates = self._space(layer), tagging_of(reading.lm).saturates
+        space = self._space(layer)
         states = reading.inputs[layer] @ space.white
         gains, fitted = states.new_zeros(len(states), len(chosen)), list[tuple[Tensor, Tensor]]()
         for column, index in enumerate(chosen):
@@ -149,17 +119,16 @@ class Trainer:
         outputs = tag_outputs(
             reading,
             [named[index] for index in chosen],
-            (gains / SATURATION).clamp(max=1) if saturates else gains,
+            gains,
             torch.stack([self._code(subjects[index]) for index in chosen]),
-            (layer, self._tag_read_in),
+            (layer, self._last),
             self._basis(layer),
-            self._space(self._tag_read_in),
+            self._space(self._last),
             self._settings.steps,
             random.Random(self._settings.seed),
         )
-        for index, (weights, one), output in zip(chosen, fitted, outputs, strict=True):
-            neuron = Neuron(weights, one, output, [fact.identity for fact in subjects[index].facts])
-            yield from ((index, each) for each in (neuron.saturating(SATURATION) if saturates else [neuron]))
+        for index, (weights, usual), output in zip(chosen, fitted, outputs, strict=True):
+            yield index, Neuron(weights, usual, output, [fact.identity for fact in subjects[index].facts])
 
     def _read(self, rows: list[list[Row]], layers: Sequence[int]) -> tuple[Reading, list[list[Placed]]]:
         every = [row for own in rows for row in own]
@@ -169,28 +138,12 @@ class Trainer:
 
     def _code(self, subject: Subject) -> Tensor:
         seed = random.Random(f"{self._settings.seed} {identity_of(subject.name)}").getrandbits(32)
-        one = F.normalize(self._space(self._tag_read_in).one, dim=0)
+        one = F.normalize(self._space(self._last).one, dim=0)
         code = torch.randn(len(one), generator=torch.Generator("cpu").manual_seed(seed), device="cpu").to(one)
         return F.normalize(code - (code @ one) * one, dim=0)
-
-    def _questions(self, layer: int) -> dict[str, Tensor]:
-        white = self._space(layer).white
-        return {name: own.to(white) @ white for name, own in questions_in(self._statistics, layer).items()}
 
     def _space(self, layer: int) -> InputSpace:
         return input_space(self._statistics, layer, self.revision.lm.device)
 
     def _basis(self, layer: int) -> Tensor:
         return basis(self._sensitivity, [layer], self.revision.lm.device)
-
-
-def _of_other_subjects(observed: Sequence[Sequence[Observed]]) -> Iterator[Tensor]:
-    """For each subject, the tagged states of those that follow it in the request."""
-    states = [torch.cat([e.tagged for e in own if e.row.role != "other subject"]) for own in observed]
-    for index, own in enumerate(states):
-        yield torch.cat([own[:0], *[*states[index + 1 :], *states[:index]][:_NEIGHBOURS]])
-
-
-def _sorted_for(topic: Topic, questions: dict[str, Tensor], white: Tensor) -> Questions:
-    other = torch.cat([own for name, own in questions.items() if name not in topic.alike])
-    return Questions(questions.get(topic.relation.name if topic.relation else "", other[:0]), other, white)
