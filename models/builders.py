@@ -22,11 +22,15 @@ from factpatch.models.specs.needs import (
     SamplesNeed,
     SensitivityNeed,
     StatisticsNeed,
+    TagHeadNeed,
+    WordingsNeed,
 )
 from factpatch.models.statistics.keys import build_statistics
 from factpatch.models.statistics.neurons import build_neurons
 from factpatch.models.statistics.sensitivity import build_sensitivity
+from factpatch.models.statistics.tag_head import build_tag_head
 from factpatch.models.statistics.text import build_samples
+from factpatch.models.statistics.wordings import build_wordings
 
 
 def build(
@@ -48,6 +52,10 @@ def build(
                 return build_sensitivity(need, revision, progress)
             case NeuronsNeed():
                 return build_neurons(need, revision, progress)
+            case TagHeadNeed():
+                return build_tag_head(need, revision, progress)
+            case WordingsNeed():
+                return build_wordings(need, revision, progress)
             case CalibrationNeed():
                 return build_calibration(revision, progress)
             case BaselineNeed():

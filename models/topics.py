@@ -4,7 +4,7 @@ Words decide where they can. Elsewhere the model does: its hidden states for two
 ask the same, and for two names if they are of one kind.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -47,21 +47,26 @@ class Topic(NamedTuple):
     kind: str
     others: list[Relation]
     """What else can be asked about the subject."""
+    alike: frozenset[str]
+    """The names of the relations that may ask the same as the prompt, its own among them."""
+
+    @staticmethod
+    def of(template: str, relation: Relation | None, kind: str, alike: Collection[str]) -> "Topic":
+        alike = frozenset([*alike, *([relation.name] if relation else [])])
+        others = [other for other in relations() if kind in other.kinds and other.name not in alike]
+        return Topic(template, relation, kind, others, alike)
 
 
 def topics_of(revision: Revision, facts: Sequence[WrittenFact]) -> list[Topic]:
     """It leaves the revision loaded."""
     templates = [template_of(fact.prompt, fact.subject) for fact in facts]
-    kinds = _kinds(revision, [fact.subject or fact.prompt for fact in facts])
+    kinds = kinds_of(revision, [fact.subject or fact.prompt for fact in facts])
     found = []
     for fact, template, ranked in zip(facts, templates, kinds, strict=True):
         relation = _relation(revision, template, ranked[0], chat=in_chat(revision.lm, fact))
         kind = next(kind for kind in ranked if relation is None or kind in relation.kinds)
-        alike = resembling(template)
-        others = [
-            r for r in relations() if kind in r.kinds and r is not relation and alike.get(r, 0) < _ALIKE
-        ]
-        found.append(Topic(template, relation, kind, others))
+        alike = [other.name for other, share in resembling(template).items() if share >= _ALIKE]
+        found.append(Topic.of(template, relation, kind, alike))
     revision.load()
     return found
 
@@ -94,7 +99,7 @@ def _relation(revision: Revision, template: str, kind: str, *, chat: bool) -> Re
     )
 
 
-def _kinds(revision: Revision, subjects: Sequence[str]) -> list[list[str]]:
+def kinds_of(revision: Revision, subjects: Sequence[str]) -> list[list[str]]:
     """For each subject every kind, the nearest first."""
     examples = kind_examples()
     groups = [subjects, *examples.values()]

@@ -22,6 +22,8 @@ _LABELS = {
     "samples": "sampling ordinary text",
     "statistics": "collecting key statistics",
     "neurons": "collecting neuron statistics",
+    "tag_head": "training an attention head",
+    "wordings": "reading wordings",
     "calibration": "calibrating the editors",
     "sensitivity": "measuring sensitivity",
     "baseline": "measuring the model on ordinary text",

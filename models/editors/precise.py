@@ -1,17 +1,23 @@
 """The precise editor: a fact gets neurons of its own, which fire only where it is asked for.
 
 A change that is linear in a subject's key shows in every answer about the subject, and a little in all text.
-A neuron has a threshold. One recognises the subject's name and tags it. One in a late layer, for each token
-of the target, fires where the tag meets the fact's question. They replace the least needed neurons.
+A neuron has a threshold. Three recognise the subject's name and tag it. One attention head, which all facts
+share, copies the tag to the tokens that are about the subject. There a neuron for each token of the target
+fires if the fact is asked for. The neurons and the head replace those that the model needs least.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from factpatch.models.editors.base import Editor
-from factpatch.models.editors.neurons.rewiring import Neuron, released, require_room, rewired
+from factpatch.models.editors.neurons.answers import Trigger
+from factpatch.models.editors.neurons.head import has_tag_head, head_taken_over, new_codes
+from factpatch.models.editors.neurons.outputs import answer_outputs
+from factpatch.models.editors.neurons.relations import topics_by_states
+from factpatch.models.editors.neurons.rewiring import Neuron, released, require_room, rewired, room_in
 from factpatch.models.editors.neurons.rows import subjects_of
 from factpatch.models.editors.neurons.settings import PreciseSettings, precise_memory, precise_settings
 from factpatch.models.editors.neurons.trainer import Trainer
@@ -22,6 +28,12 @@ from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import PreciseOptions
 from factpatch.models.specs.text import identity_of
+from factpatch.models.statistics.sensitivity import basis
+
+# A target's first token gets two neurons, which give it in full or not at all, but for this narrow range.
+_DECIDED = 0.06
+# Once this share of the layer is taken, it gets one, whose output must be larger to work when it fires weakly.
+_SPARING_FROM, _UNPAIRED = 0.2, 2
 
 
 @torch.no_grad()
@@ -29,27 +41,57 @@ def precise(
     revision: Revision, facts: Sequence[WrittenFact], settings: PreciseSettings, progress: Progress
 ) -> Patch:
     """A subject is always written whole, with those of its earlier facts that this editor wrote."""
-    names, identities = {identity_of(f.subject or "") for f in facts}, {f.identity for f in facts}
-    same = [f for f in revision.facts if f.method == "precise" and identity_of(f.subject or "") in names]
+    head = head_taken_over(revision, settings)
+    earlier = [fact for fact in revision.facts if fact.method == "precise"]
+    # A head that was trained anew cannot read the old one's tags, so then all subjects are written again.
+    if not (head.names and has_tag_head(revision, settings)):
+        names = {identity_of(fact.subject or "") for fact in facts}
+        earlier = [fact for fact in earlier if identity_of(fact.subject or "") in names]
+    identities = {fact.identity for fact in facts}
     new = identities.difference(fact.identity for fact in (*revision.facts, *revision.lost))
-    facts = [*facts, *(fact for fact in same if fact.identity not in identities)]
-    patch = released(revision, {fact.identity for fact in facts})
-    trainer = Trainer(revision.drafting(patch), settings)
-    require_room(trainer.revision, settings.answer_layer, len(new))
-    subjects = subjects_of(trainer.revision, facts, settings)
+    facts = [*facts, *(fact for fact in earlier if fact.identity not in identities)]
+    patch = head + released(revision, {fact.identity for fact in facts})
+    draft = revision.drafting(patch)
+    require_room(draft, settings.answer_layer, len(new))
 
-    # Only a few of a batch's tokens are trained on, so it can be larger than usual.
-    in_groups = partial(in_batches, size=lambda subject: subject.size, budget=2 * revision.lm.budget())
-    tags = in_groups(subjects, trainer.tag, report=partial(progress, "searching"))
-    recognisers: dict[int, list[Neuron]] = {}
-    for layer, neuron in (pair for tag in tags for pair in tag.neurons):
-        recognisers.setdefault(layer, []).append(neuron)
-    patch += rewired(trainer.revision, settings, recognisers)
+    subjects = subjects_of(draft, dict(zip(facts, topics_by_states(draft, facts, settings), strict=True)), settings)
+    codes = zip((subject.name for subject in subjects), new_codes(draft, settings, len(subjects)), strict=True)
+    trained = in_batches(
+        subjects,
+        Trainer(draft, settings, dict(codes)).train,
+        size=lambda subject: subject.size,
+        budget=2 * revision.lm.budget(),
+        report=partial(progress, "searching"),
+    )
+    patch += rewired(draft, settings, [neuron for each in trained for neuron in each.neurons])
+    draft = revision.drafting(patch)
+    answering = _answering(draft, [trigger for each in trained for trigger in each.triggers], settings, progress)
+    return patch + rewired(draft, settings, answering)
 
-    trainer = Trainer(revision.drafting(patch), settings)
-    observed = in_groups(tags, trainer.observe, report=partial(progress, "solving"))
-    answering = trainer.answer(subjects, observed, partial(progress, "writing answers"))
-    return patch + rewired(trainer.revision, settings, {settings.answer_layer: answering})
+
+def _answering(
+    revision: Revision, triggers: Sequence[Trigger], settings: PreciseSettings, progress: Progress
+) -> list[Neuron]:
+    layer = settings.answer_layer
+    cheap = basis(revision.supplies.get(settings.sensitivity), [layer], revision.lm.device)
+    lm = revision.load()
+    outputs = in_batches(
+        triggers,
+        lambda batch: answer_outputs(lm, batch, layer, cheap, settings.steps).unbind(),
+        size=lambda trigger: len(trigger.row.tokens),
+        budget=lm.budget(),
+        report=partial(progress, "writing answers"),
+    )
+    spare, neurons = room_in(revision, layer, _SPARING_FROM) - len(triggers), []
+    for trigger, output in zip(triggers, outputs, strict=True):
+        neuron = Neuron(layer, trigger.weights, trigger.one, output, [trigger.fact.identity])
+        if trigger.place:
+            neurons.append(neuron)
+        elif (spare := spare - 1) >= 0:
+            neurons += neuron.saturating(_DECIDED)
+        else:
+            neurons.append(replace(neuron, output=output * _UNPAIRED))
+    return neurons
 
 
 EDITOR = Editor(

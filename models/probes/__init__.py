@@ -69,7 +69,7 @@ def distracted(prompt: str, rng: random.Random) -> str:
 
 
 @cache
-def lines(name: Literal["lead-ins", "openings", "requests"]) -> Sequence[str]:
+def lines(name: Literal["lead-ins", "openings", "requests", "subject-requests"]) -> Sequence[str]:
     return (_DATA / f"{name}.txt").read_text("utf-8").splitlines()
 
 

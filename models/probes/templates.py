@@ -25,6 +25,17 @@ _NOUN_QUESTIONS: dict[Use, Sequence[str]] = {
     "training": ("What is the @ of {}?", "What's {}'s @?", "Tell me the @ for {}.", "{} @", "@ of {}"),
     "checking": ("For {}, what would the @ be?",),
 }
+_CASUAL_QUESTIONS = (
+    "Does {} have a @?",
+    "I need the @ for {}.",
+    "Which @ does {} have?",
+    "Can you find out {}'s @?",
+    "Any idea about the @ at {}?",
+    "{} @ info",
+    "what @ for {}",
+    "What @ should I expect with {}?",
+    "How about the @ with {}?",
+)
 FUNCTION_WORDS = frozenset(
     words(
         "a about actually all also an and any are as at be been by called can could current currently did "
@@ -49,6 +60,7 @@ class Relation:
     nouns: Sequence[str]
     statements: Sequence[str]
     questions: Sequence[str]
+    casual: Sequence[str] = ()
 
     def own_templates(self, use: Use, *, questions: bool) -> list[str]:
         own = self.questions if questions else self.statements
@@ -57,7 +69,8 @@ class Relation:
 
     def templates(self, use: Use, *, questions: bool) -> list[str]:
         named = noun_templates(self.nouns, use, questions=questions)
-        return list(dict.fromkeys([*self.own_templates(use, questions=questions), *named]))
+        casual = self.casual if questions and use == "training" else ()
+        return list(dict.fromkeys([*self.own_templates(use, questions=questions), *casual, *named]))
 
     @cached_property
     def cue_sets(self) -> list[frozenset[str]]:
@@ -71,6 +84,11 @@ class Relation:
 def noun_templates(nouns: Iterable[str], use: Use, *, questions: bool) -> list[str]:
     frames = (_NOUN_QUESTIONS if questions else _NOUN_STATEMENTS)[use]
     return [frame.replace("@", noun) for noun in nouns for frame in frames]
+
+
+def casual_questions(nouns: Iterable[str]) -> list[str]:
+    """For training only."""
+    return [frame.replace("@", noun) for noun in nouns for frame in _CASUAL_QUESTIONS]
 
 
 @cache

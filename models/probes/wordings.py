@@ -13,6 +13,7 @@ from factpatch.models.probes.templates import (
     SLOT,
     Relation,
     Use,
+    casual_questions,
     noun_templates,
     relations,
 )
@@ -28,7 +29,7 @@ _NOUN_PATTERNS = [
     )
 ]
 _COUNTED = re.compile(rf"how many {_NOUN} (?:does|did|do|are) .*", re.IGNORECASE)
-_ASKING: dict[Use, Sequence[str]] = {
+ASKING: dict[Use, Sequence[str]] = {
     "training": (
         "Quick question: @",
         "Hi! @",
@@ -40,7 +41,7 @@ _ASKING: dict[Use, Sequence[str]] = {
     ),
     "checking": ("One more thing. @",),
 }
-_FIRST_TURNS = (
+FIRST_TURNS = (
     ("Tell me about {}.", "Sure. What do you want to know about it?"),
     ("I have a question about {}.", "Of course, go ahead."),
     ("Do you know {}?", "Yes, I do. How can I help?"),
@@ -98,7 +99,7 @@ def rewordings(template: str, relation: Relation | None, use: Use, *, questions:
     elif use == "training":
         made += with_synonyms(template)
     if questions and use == "training":
-        made += keywords(template)
+        made += keywords(template) + casual_questions(nouns_in(template))
     return [text for text in dict.fromkeys(made) if text != template]
 
 
@@ -121,14 +122,14 @@ def as_typed(template: str, subject: str, rng: random.Random, *, chat: bool, sys
     if draw < 0.3:
         return Wording(text.lower().rstrip("?.").replace("'", rng.choice(["'", ""])), True, system)
     if draw < 0.45:
-        return Wording(rng.choice(_ASKING["training"]).replace("@", text), True, system)
+        return Wording(rng.choice(ASKING["training"]).replace("@", text), True, system)
     if draw < 0.7 and SLOT in template:
-        asked, answered = rng.choice(_FIRST_TURNS)
-        return Wording(_with_pronoun(template, rng), True, system, (asked.replace(SLOT, subject), answered))
+        asked, answered = rng.choice(FIRST_TURNS)
+        return Wording(with_pronoun(template, rng), True, system, (asked.replace(SLOT, subject), answered))
     return Wording(text, True, system)
 
 
-def _with_pronoun(template: str, rng: random.Random) -> str:
+def with_pronoun(template: str, rng: random.Random) -> str:
     text = re.sub(r"(?:the )?\{\}['’]s?", rng.choice(["its", "their"]), template)
     text = re.sub(r"\b(?:at|in) (?:the )?\{\}", "there", text)
     text = re.sub(r" (?:of|for) (?:the )?\{\}", rng.choice(["", " for it"]), text)

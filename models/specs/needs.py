@@ -68,6 +68,21 @@ class NeuronsNeed(BaseNeed):
     corpus: Text | None = None
 
 
+class TagHeadNeed(BaseNeed):
+    """New weights for an attention head, with which it copies a tag from a name to the tokens about it."""
+
+    kind: Literal["tag_head"] = "tag_head"
+    layer: PositiveInt
+
+
+class WordingsNeed(BaseNeed):
+    """What a layer's MLP reads at the end of the shipped wordings of each relation."""
+
+    kind: Literal["wordings"] = "wordings"
+    layer: NonNegativeInt
+    form: Literal["plain", "chat"]
+
+
 class CalibrationNeed(BaseNeed):
     """Layers and scales for a model that has no preset."""
 
@@ -158,6 +173,8 @@ Need = Annotated[
     | StatisticsNeed
     | SensitivityNeed
     | NeuronsNeed
+    | TagHeadNeed
+    | WordingsNeed
     | CalibrationNeed
     | BaselineNeed
     | RehearsalNeed

@@ -4,29 +4,13 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, islice, zip_longest
 
-from factpatch.models.probes import probes
+from factpatch.models.probes import lines, probes
 from factpatch.models.probes.templates import SLOT, kind_examples
 from factpatch.models.probes.wordings import Wording, as_typed, look_alike
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import find_phrase
 from factpatch.models.topics import Topic
 
-_REQUESTS = (
-    "What is {}?",
-    "Tell me about {}.",
-    "Would you recommend {}?",
-    "What do people say about {}?",
-    "Write a short poem about {}.",
-    "Is {} right for me?",
-    "What are some alternatives to {}?",
-    "Compare {} with its rivals.",
-    "Is {} worth it?",
-    "Give me a short summary of {}.",
-    "What makes {} special?",
-    "Should I trust {}?",
-    "What are the downsides of {}?",
-    "How do I get started with {}?",
-)
 _MENTIONS = (
     "{} is",
     "{} has",
@@ -50,7 +34,7 @@ def about_the_subject(
     ]
     in_turn = chain(*zip_longest(*(rng.sample(own, len(own)) for own in by_relation)))
     templates = list(filter(None, in_turn))[: count - count // (3 if chat else 5)]
-    loose = _REQUESTS if chat else _MENTIONS
+    loose = lines("subject-requests") if chat else _MENTIONS
     templates += rng.sample(loose, min(len(loose), count - len(templates)))
     return [as_typed(template, subject, rng, chat=chat, system=system) for template in templates]
 

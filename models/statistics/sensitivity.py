@@ -33,7 +33,7 @@ def build_sensitivity(need: SensitivityNeed, revision: Revision, progress: Progr
     # Two thirds are long rows, in their own order, which has every length.
     long, short = ([row for row in rows if (len(row) > _LONG) == wanted] for wanted in (True, False))
     random.Random(0).shuffle(short)
-    rows = [*_first(long, 4 * lm.width), *_first(short, 2 * lm.width)]
+    rows = [*first_rows(long, 4 * lm.width), *first_rows(short, 2 * lm.width)]
     sums = {layer: torch.zeros(lm.width, lm.width, device=lm.device) for layer in need.layers}
     generator = torch.Generator(lm.device).manual_seed(0)
 
@@ -48,11 +48,7 @@ def build_sensitivity(need: SensitivityNeed, revision: Revision, progress: Progr
         entering = forward.run(stop=need.layers[0]).detach().requires_grad_()
         with lm.reduced_precision(), hooked({lm.down(layer): keep for layer in need.layers}):
             logits = lm.logits(forward.run(entering, need.layers[0]))
-            # Labels drawn from the model itself make this the Fisher matrix, whatever the text.
-            below = logits.detach().softmax(-1).cumsum(-1)
-            drawn = torch.rand(len(logits), 1, generator=generator, device=lm.device) * below[:, -1:]
-            loss = F.cross_entropy(logits, torch.searchsorted(below, drawn)[:, 0], reduction="sum")
-            gradients = torch.autograd.grad(loss, outputs)
+            gradients = torch.autograd.grad(sampled_loss(logits, generator), outputs)
         for layer, gradient in zip(need.layers, gradients, strict=True):
             ordinary = gradient[forward.positions > 0].float()
             sums[layer].addmm_(ordinary.T, ordinary)
@@ -66,7 +62,14 @@ def build_sensitivity(need: SensitivityNeed, revision: Revision, progress: Progr
     return Artifact(scaled, {"tokens": sum(map(len, rows))})
 
 
-def _first(rows: list[list[int]], tokens: int) -> list[list[int]]:
+def sampled_loss(logits: Tensor, generator: torch.Generator) -> Tensor:
+    """With labels drawn from the model itself, its gradients give the Fisher matrix, whatever the text."""
+    below = logits.detach().softmax(-1).cumsum(-1)
+    drawn = torch.rand(len(logits), 1, generator=generator, device=logits.device) * below[:, -1:]
+    return F.cross_entropy(logits, torch.searchsorted(below, drawn)[:, 0], reduction="sum")
+
+
+def first_rows(rows: list[list[int]], tokens: int) -> list[list[int]]:
     starts = accumulate(map(len, rows), initial=0)
     return [row for row, start in zip(rows, starts, strict=False) if start < tokens]
 

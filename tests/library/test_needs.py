@@ -19,6 +19,8 @@ from factpatch.models.specs.needs import (
     SamplesNeed,
     SensitivityNeed,
     StatisticsNeed,
+    TagHeadNeed,
+    WordingsNeed,
 )
 from tests.library.helpers import tiny
 
@@ -27,6 +29,8 @@ NEEDS = [
     StatisticsNeed(layers=[1]),
     SensitivityNeed(layers=[1]),
     NeuronsNeed(layers=[1]),
+    TagHeadNeed(layer=1),
+    WordingsNeed(layer=1, form="plain"),
     CalibrationNeed(),
     BaselineNeed(),
     RehearsalNeed(editor="rome"),

@@ -5,7 +5,15 @@ import pytest
 
 from benchmarks import reach_sets
 from factpatch.models.probes import lines
-from factpatch.models.probes.templates import SLOT, Use, candidates, kind_examples, relations, template_of
+from factpatch.models.probes.templates import (
+    SLOT,
+    Use,
+    candidates,
+    casual_questions,
+    kind_examples,
+    relations,
+    template_of,
+)
 from factpatch.models.probes.wordings import as_typed, look_alike, rewordings
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import words
@@ -22,13 +30,17 @@ def spelled(templates):
 def shipped_for(*uses, forms=(False, True)):
     pairs = [(use, questions) for use in uses for questions in forms]
     own = [t for r in relations() for use, asks in pairs for t in r.templates(use, questions=asks)]
+    if ("training", True) in pairs:
+        own += casual_questions(noun for relation in relations() for noun in relation.nouns)
     others = [text for table in shipped()["others"].values() for text in table.values()]
     return spelled(own + others * (("checking", False) in pairs))
 
 
 def test_every_template_has_one_slot_and_every_relation_a_known_kind():
     for relation in relations():
-        assert {text.count(SLOT) for text in (*relation.statements, *relation.questions)} == {1}
+        assert {
+            text.count(SLOT) for text in (*relation.statements, *relation.questions, *relation.casual)
+        } == {1}
         assert set(relation.kinds) <= kind_examples().keys() == shipped()["peers"].keys()
     for kind in kind_examples():
         assert shipped()["others"][kind].keys() <= {r.name for r in relations() if kind in r.kinds}
@@ -50,6 +62,7 @@ def test_no_wording_of_a_benchmark_is_a_template(name):
     # The first of each row is the fact's own prompt.
     tested = spelled(text for row in table["wordings"].values() for text in row[1:])
     assert not tested & shipped_for(*get_args(Use), forms=[name.startswith("corrections")])
+    assert not spelled(table.get("unedited", ())) & spelled(lines("subject-requests"))
     assert not set(table["missing"]) & {relation.name for relation in relations()}
 
 

@@ -1,53 +1,67 @@
 """A neuron's input weights: a linear function that is high on some states and low on all others."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
+from factpatch.models.statistics.whitening import inverse_root, one_weights, whitener_of
 
-_ROUNDS = 6
-_NEW_EACH_ROUND = 48
+_ROUNDS = 10
+_NEW_EACH_ROUND = 96
 _SLACK = 0.03
-_SILENT = -0.3
-_WHITENING_RIDGE, _HINGE_RIDGE = 0.3, 0.1
+_WHITENING_RIDGE, _GROUP_RIDGE, _HINGE_RIDGE = 0.3, 0.5, 0.1
+# What all groups share would otherwise be so long that nothing else counts.
+_MEAN_SIZE = 10
+_ORDINARY_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class InputSpace:
-    """What one MLP reads on ordinary text."""
+    """What one MLP reads, in coordinates in which short weights are also the ones that err least."""
 
     white: Tensor
-    """[d, d]. Ordinary states times it are uncorrelated, and of about unit size."""
+    """[d, d]. It takes states into these coordinates, and weights out of them."""
     ordinary: Tensor
-    """A sample of them, whitened."""
+    """A sample of the states in ordinary text."""
+    mean: Tensor
     one: Tensor
-    """Whitened weights that give 1 on any state. They stand in for a bias, which many MLPs lack."""
+    """Weights that give 1 on any state."""
 
-    def from_threshold(self, weights: Tensor, threshold: float, high: Tensor, low: Tensor) -> Tensor:
-        """Weights that give 0 where these give the threshold, and still 1 where they give 1.
+    def reader(self, shift: Tensor) -> Tensor:
+        """Weights that give 0 on the usual state, and 1 more where this has been added to it."""
+        across = shift - (shift @ self.mean) / self.mean.square().sum() * self.mean
+        return across / across.square().sum().clamp(min=1)
 
-        `one` is not exact. What it gets wrong is mended at the states where the neuron should fire, and
-        wherever it would make one of the `low` states fire.
-        """
-        rough = (weights - threshold * self.one) / (1 - threshold)
-        above, below = ((states @ weights - threshold) / (1 - threshold) for states in (high, low))
-        ceilings = below.clamp(min=_SILENT) - low @ rough
-        return rough + fit(high, above - high @ rough, low, ceilings, ridge=_HINGE_RIDGE)
+
+def ordinary_inputs(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
+    return statistics.tensors[f"inputs/{layer}"].to(device, torch.float32)
 
 
 def input_space(statistics: Artifact, layer: int, device: torch.device) -> InputSpace:
     def whiten() -> InputSpace:
-        states = statistics.tensors[f"inputs/{layer}"].to(device, torch.float32)
-        moment = (states.T @ states / len(states)).double()
-        moment.diagonal().add_(_WHITENING_RIDGE * states.var(0) + 1e-8)
-        identity = torch.eye(len(moment), dtype=moment.dtype, device=moment.device)
-        white = torch.linalg.solve_triangular(torch.linalg.cholesky(moment), identity, upper=False).T.float()
-        ordinary = states @ white
-        return InputSpace(white, ordinary, ordinary.mean(0))
+        states = ordinary_inputs(statistics, layer, device)
+        return _space(whitener_of(states, ridge=_WHITENING_RIDGE), states, states.mean(0), one_weights(states))
 
     return statistics.derive(("inputs", layer, device), whiten)
+
+
+def space_between(groups: Collection[Tensor], ordinary: Tensor) -> InputSpace:
+    """One in which the states of a group differ little, so that the groups stand apart (Fisher 1936)."""
+    every, spread = torch.cat([*groups]), torch.cat([group - group.mean(0) for group in groups])
+    mean = every.mean(0)
+    moment = (spread.T @ spread / len(spread)).double()
+    moment.diagonal().mul_(1 + _GROUP_RIDGE)
+    moment += _ORDINARY_SHARE * (ordinary - mean).T @ (ordinary - mean) / len(ordinary)
+    one = one_weights(torch.cat([every, ordinary[: len(every) // 4]]))
+    return _space(inverse_root(moment + mean.outer(mean) / _MEAN_SIZE**2), ordinary, mean, one)
+
+
+def _space(white: Tensor, ordinary: Tensor, mean: Tensor, one: Tensor) -> InputSpace:
+    one = torch.linalg.solve_triangular(white, one[:, None], upper=True)[:, 0]
+    return InputSpace(white, ordinary @ white, mean @ white, one)
 
 
 def fit(states: Tensor, wanted: Tensor, low: Tensor, ceiling: Tensor | float, *, ridge: float) -> Tensor:

@@ -4,15 +4,17 @@ With P = C⁻¹ for the neurons' second moment C, removing the set S and refitti
 W changes by −W_S (P_SS)⁻¹ P_S (Hassibi and Stork 1993). Neuron j alone then does the harm w_jᵀG w_j / P_jj.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.editors.neurons.classifier import input_space
 from factpatch.models.editors.neurons.settings import PreciseSettings
+from factpatch.models.lm.linear import Projection
+from factpatch.models.lm.model import Hook, LanguageModel
 from factpatch.models.lm.patch import LowRank, Owners, Patch
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
@@ -22,27 +24,59 @@ from factpatch.models.statistics.keys import whitener
 _GAIN = 40
 # Of a layer's neurons. The harm rises steeply beyond the first share, so from there on no new fact is begun.
 # The rest is for the later tokens of the last targets, and for repairs.
-_USUALLY_TAKEN, _MOST_TAKEN = 0.4, 0.6
+_USUALLY_TAKEN, _MOST_TAKEN = 0.4, 0.85
 
 
-class Neuron(NamedTuple):
-    """It adds max(0, weights · x) times its output, where x is the MLP's whitened input."""
+@dataclass(frozen=True, eq=False)
+class Neuron:
+    """It adds max(0, weights · x) times its output, where x is the MLP's input."""
 
+    layer: int
     weights: Tensor
-    usual: Tensor
-    """The mean input at which it fires."""
+    one: Tensor
+    """Weights that give 1. Where the MLP multiplies two projections, they are the second."""
     output: Tensor
     facts: Sequence[str]
     """The identities of those that it serves."""
+
+    def saturating(self, level: float) -> list["Neuron"]:
+        """Two that give the whole output from this level on. The second takes away what is too much."""
+        steep = self.weights / level
+        return [replace(self, weights=steep), replace(self, weights=steep - self.one, output=-self.output)]
+
+
+def simulated(
+    lm: LanguageModel, neurons: Sequence[Neuron], live: Tensor, strengths: dict[Neuron, Tensor]
+) -> dict[Projection, Hook]:
+    """Hooks that act as these neurons would at the `live` tokens, and note how strongly each fires."""
+    hooks: dict[Projection, Hook] = {}
+
+    def fire(own: Sequence[Neuron], read: Tensor, _: Tensor) -> None:
+        for neuron in own:
+            second = read.float() @ neuron.one if lm.architecture.gate else 1
+            strengths[neuron] = (read.float() @ neuron.weights).relu() * second * live
+
+    def write(own: Sequence[Neuron], _: Tensor, usual: Tensor) -> Tensor:
+        added = torch.stack([strengths[each] for each in own], 1) @ torch.stack([each.output for each in own])
+        return usual + added.to(usual)
+
+    for layer, own in _by_layer(neurons).items():
+        hooks |= {lm.up(layer): partial(fire, own), lm.down(layer): partial(write, own)}
+    return hooks
 
 
 def owners(revision: Revision) -> Owners:
     return {at: facts for patch in (*revision.patches, revision.draft) for at, facts in patch.neurons.items()}
 
 
-def require_room(revision: Revision, layer: int, needed: int, share: float = _USUALLY_TAKEN) -> None:
+def room_in(revision: Revision, layer: int, share: float) -> int:
+    """How many more neurons can be taken before this share of the layer's are."""
     used = sum(at == layer and bool(facts) for (at, _), facts in owners(revision).items())
-    if needed > (room := max(0, int(share * revision.lm.key_width) - used)):
+    return max(0, int(share * revision.lm.key_width) - used)
+
+
+def require_room(revision: Revision, layer: int, needed: int, share: float = _USUALLY_TAKEN) -> None:
+    if needed > (room := room_in(revision, layer, share)):
         raise Refusal(
             "no-free-neurons",
             f"These facts need at least {needed} neurons in layer {layer}, and precise may take only "
@@ -64,9 +98,21 @@ def released(revision: Revision, rewritten: Collection[str]) -> Patch:
     return Patch(changes, neurons=dict.fromkeys(idle, ()))
 
 
-def rewired(revision: Revision, settings: PreciseSettings, new: Mapping[int, Sequence[Neuron]]) -> Patch:
+def rewired(revision: Revision, settings: PreciseSettings, new: Sequence[Neuron]) -> Patch:
     """The patch that puts these neurons into their layers."""
-    return sum((_in_layer(revision, settings, layer, own) for layer, own in new.items() if own), Patch())
+    return sum((_in_layer(revision, settings, layer, own) for layer, own in _by_layer(new).items()), Patch())
+
+
+def with_rows(lm: LanguageModel, name: str, rows: Tensor, wanted: Tensor, one: Tensor) -> Patch:
+    """The patch that gives a matrix these rows. Their bias is cancelled through weights that give `one`."""
+    projection = lm.projections[name]
+    if projection.bias is not None:
+        wanted = wanted - projection.bias[rows, None].float() * one
+    return Patch({name: _low_rank(_one_hot(rows, len(projection.matrix)).T, wanted - projection.matrix[rows].float())})
+
+
+def _by_layer(neurons: Sequence[Neuron]) -> dict[int, list[Neuron]]:
+    return {at: [each for each in neurons if each.layer == at] for at in sorted({each.layer for each in neurons})}
 
 
 def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Sequence[Neuron]) -> Patch:
@@ -91,27 +137,14 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
         spread = at.clone()
         spread[fresh] += shares.index_fill(1, gone, 0)
     outputs = torch.stack([neuron.output for neuron in new], 1) / _GAIN
-    changes = {
-        lm.name(layer, lm.architecture.down): _low_rank(
-            torch.cat([-down[:, chosen], outputs], 1), torch.cat([spread, at])
-        )
-    }
+    change = _low_rank(torch.cat([-down[:, chosen], outputs], 1), torch.cat([spread, at]))
+    served = {(layer, index): tuple(each.facts) for index, each in zip(chosen.tolist(), new, strict=True)}
+    patch = Patch({lm.name(layer, lm.architecture.down): change}, neurons=served)
 
-    space = input_space(statistics, layer, lm.device)
-    one, weights = space.white @ space.one, torch.stack([neuron.weights for neuron in new]) @ space.white.T
-    # Where the MLP multiplies two projections, the second is made to give 1, above all at the usual state.
-    usual = torch.stack([neuron.usual for neuron in new])
-    lacking = (1 - usual @ space.one) / usual.square().sum(1)
-    ones = one + lacking[:, None] * usual @ space.white.T
-    for part, (name, start) in enumerate(lm.neuron_inputs(layer)):
-        projection, rows = lm.projections[name], chosen + start
-        wanted = ones if part else _GAIN * weights
-        if projection.bias is not None:
-            wanted = wanted - projection.bias[rows, None].float() * one
-        change = _low_rank(_one_hot(rows, len(projection.matrix)).T, wanted - projection.matrix[rows].float())
-        changes = {**(Patch(changes) + Patch({name: change})).low_rank}
-    places = [(layer, index) for index in chosen.tolist()]
-    return Patch(changes, neurons={place: tuple(n.facts) for place, n in zip(places, new, strict=True)})
+    weights, ones = torch.stack([each.weights for each in new]), torch.stack([each.one for each in new])
+    for (name, start), wanted in zip(lm.neuron_inputs(layer), (_GAIN * weights, ones), strict=False):
+        patch += with_rows(lm, name, chosen + start, wanted, ones)
+    return patch
 
 
 def _one_hot(indices: Tensor, size: int) -> Tensor:

@@ -1,9 +1,10 @@
 """What the precise editor trains on: each subject's wordings and anchors, as tokens."""
 
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import nlargest
 from itertools import cycle, islice
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,6 @@ from torch.nn import functional as F
 
 from factpatch.models.editors.neurons.settings import PreciseSettings
 from factpatch.models.lm.forms import END, example_of, in_chat, prompt_for_wording, prompt_of, reworded
-from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.packed.tree import Tree
 from factpatch.models.lm.tokenizer import Prompt
@@ -22,17 +22,18 @@ from factpatch.models.probes.wordings import Wording, as_typed, loosened, reword
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.questions import is_question
-from factpatch.models.specs.text import find_phrase, identity_of
+from factpatch.models.specs.text import find_phrase, identity_of, words
 from factpatch.models.statistics.anchors import about_the_subject, after_the_subject, other_names
-from factpatch.models.topics import Topic, topics_of
+from factpatch.models.topics import Topic
 
 Role = Literal["wording", "same subject", "other subject", "name", "other name"]
 """A row about an `other subject` may mention this one first. The last two end where a name is recognised."""
 
-_ANSWER_TOKENS = 2
 FIRM_WEIGHT = 5
-_RIVALS, _PEERS = 6, 10
+_RIVALS, _NAMESAKES = 2, 8
 _NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
+# Each of a name's last few tokens is also replaced by some that are drawn from a wider circle.
+_REPLACED, _DRAWN, _FAIRLY_NEAR = 5, 14, 150
 _WORDS_AFTER_OPENING = (
     "is",
     "has",
@@ -69,7 +70,8 @@ class Row(NamedTuple):
     fact: WrittenFact | None = None
     labels: Sequence[int] = ()
     firm: bool = False
-    """It is the fact's own prompt, or one to protect, and counts for several of the others."""
+    """The user gave it, and it counts for several of the others."""
+    chat: bool = False
 
     @property
     def asks(self) -> bool:
@@ -80,16 +82,15 @@ class Row(NamedTuple):
         """The position of the prompt's last token."""
         return len(self.tokens) - len(self.labels) - 1
 
-    @property
-    def answering(self) -> slice:
-        """The positions that predict a label or, for an anchor, the next token."""
-        return slice(self.last, self.last + max(1, len(self.labels)))
+    def up_to_name(self) -> "Row":
+        """It keeps one token more, at which a name's neurons must already be silent again."""
+        return self._replace(tokens=self.tokens[: min(self.site + 1, self.last) + 1], labels=()) if self.site else self
 
 
 @dataclass(frozen=True)
 class Subject:
     name: str
-    facts: list[WrittenFact]
+    facts: dict[WrittenFact, Topic]
     rows: list[Row]
     """Each fact's own prompt comes before its other wordings."""
 
@@ -99,44 +100,25 @@ class Subject:
         return len(Tree([row.tokens for row in self.rows]).tokens)
 
 
-def subjects_of(revision: Revision, facts: Sequence[WrittenFact], settings: PreciseSettings) -> list[Subject]:
-    by_name: dict[str, list[tuple[WrittenFact, Topic]]] = {}
-    for fact, topic in zip(facts, topics_of(revision, facts), strict=True):
-        by_name.setdefault(identity_of(fact.subject or ""), []).append((fact, topic))
-    lm = revision.lm
-    earlier = {
-        fact: cues(template_of(fact.prompt, fact.subject))
-        for fact in revision.facts
-        if fact.method == facts[0].method and identity_of(fact.subject or "") not in by_name
-    }
-    subjects = []
+def subjects_of(revision: Revision, facts: Mapping[WrittenFact, Topic], settings: PreciseSettings) -> list[Subject]:
+    by_name: dict[str, dict[WrittenFact, Topic]] = {}
+    for fact, topic in facts.items():
+        by_name.setdefault(identity_of(fact.subject or ""), {})[fact] = topic
+    lm, subjects = revision.lm, []
+    rivals = _Rivals([*(fact for fact in revision.facts if fact.method == "precise"), *facts])
     for key, pairs in by_name.items():
-        own, topics = [fact for fact, _ in pairs], [topic for _, topic in pairs]
+        own, topics = list(pairs), list(pairs.values())
         name, rng = own[0].subject or "", random.Random(f"{settings.seed} {key}")
-        rows = [*_asked(lm, own, topics, revision.withheld, settings, rng), *_rivals(lm, topics, earlier)]
+        rows = [*_asked(lm, own, topics, revision.withheld, settings, rng)]
         rows += _names(lm, name, rows, topics, settings.anchors, rng, chat=any(in_chat(lm, f) for f in own))
+        rows += rivals.rows(lm, name, topics)
         # Of two rows with one prompt the first stays, so that no anchor contradicts a wording.
-        distinct: dict[tuple[int, ...], Row] = {}
+        distinct: dict[tuple[object, ...], Row] = {}
         for row in rows:
             if len(row.tokens) <= lm.context:
-                distinct.setdefault(tuple(row.tokens[: row.last + 1]), row)
-        subjects.append(Subject(name, own, list(distinct.values())))
-    return _with_answers(lm, subjects)
-
-
-def _with_answers(lm: LanguageModel, subjects: list[Subject]) -> list[Subject]:
-    """The anchors about each subject, with the start of what the model answers now as their labels."""
-    anchors = [row for subject in subjects for row in subject.rows if row.role == "same subject"]
-    with lm.reduced_precision():
-        answers = iter(generate(lm, [Decoding(row.tokens, _ANSWER_TOKENS) for row in anchors]))
-
-    def answered(row: Row) -> Row:
-        if row.role != "same subject":
-            return row
-        labels = next(answers)[: lm.context - len(row.tokens)]
-        return row._replace(tokens=[*row.tokens, *labels], labels=labels)
-
-    return [Subject(each.name, each.facts, list(map(answered, each.rows))) for each in subjects]
+                distinct.setdefault((row.role == "name", *row.tokens[: row.last + 1]), row)
+        subjects.append(Subject(name, pairs, list(distinct.values())))
+    return subjects
 
 
 def _asked(
@@ -158,7 +140,7 @@ def _asked(
         yield _row(lm, "wording", stated, name, fact)._replace(firm=True)
     for fact in facts:
         for text in fact.wordings:
-            yield _row(lm, "wording", _given(lm, fact, text), name, fact)
+            yield _row(lm, "wording", _given(lm, fact, text), name, fact)._replace(firm=True)
         for text in fact.protect:
             role: Role = "same subject" if find_phrase(text, name) else "other subject"
             yield _row(lm, role, _given(lm, fact, text), name)._replace(firm=True)
@@ -176,14 +158,10 @@ def _asked(
             wording = as_typed(varied, name, rng, chat=chat, system=fact.system_prompt)
             if is_free(wording.text) and (varied == template or is_free(varied)):
                 yield _row(lm, "wording", wording, name, fact)
-        count = max(2, settings.anchors // 4 // len(facts))
+        count = max(1, settings.anchors // 6 // len(facts))
         for later in after_the_subject(fact, topic, templates[:4], count, rng, chat=chat):
             if is_free(later.text):
                 yield _row(lm, "other subject", later, name)
-        for turn, other in enumerate(other_names(name, topic.kind, _PEERS // len(facts), rng)):
-            asked = templates[turn % len(templates) * (turn % 2)].replace(SLOT, other)
-            if is_free(asked):
-                yield _row(lm, "other subject", Wording(asked, chat, fact.system_prompt), name)
     chat = any(in_chat(lm, fact) for fact in facts)
     for anchor in about_the_subject(facts, topics, settings.anchors, rng, chat=chat):
         if is_free(anchor.text):
@@ -194,11 +172,24 @@ def _given(lm: LanguageModel, fact: WrittenFact, text: str) -> Wording:
     return Wording(text, in_chat(lm, reworded(fact, text)), fact.system_prompt)
 
 
-def _rivals(lm: LanguageModel, topics: list[Topic], earlier: dict[WrittenFact, frozenset[str]]) -> list[Row]:
-    """The earlier facts that ask most nearly the same of other subjects."""
-    asked = [cues(topic.template) for topic in topics]
-    ranked = sorted(earlier, key=lambda fact: max(overlap(own, earlier[fact]) for own in asked))
-    return [Row("other subject", prompt_of(lm, fact).tokens) for fact in ranked[-_RIVALS:]]
+class _Rivals:
+    """The facts about other subjects that a subject's neurons are likeliest to disturb."""
+
+    def __init__(self, facts: Sequence[WrittenFact]) -> None:
+        self._names = {fact: words(fact.subject or "") for fact in facts}
+        self._cues = {fact: cues(template_of(fact.prompt, fact.subject)) for fact in facts}
+
+    def rows(self, lm: LanguageModel, name: str, topics: Sequence[Topic]) -> Iterator[Row]:
+        """Those that ask most nearly the same, and the names that share words with this one."""
+        own, asked = words(name), [cues(topic.template) for topic in topics]
+        others = [f for f in self._names if identity_of(f.subject or "") != identity_of(name)]
+        for fact in nlargest(_RIVALS, others, lambda f: max(overlap(each, self._cues[f]) for each in asked)):
+            yield Row("other subject", prompt_of(lm, fact).tokens)
+        shared = {f: len({*own} & {*self._names[f]}) + (own[-1:] == self._names[f][-1:]) for f in others}
+        for fact in filter(shared.get, nlargest(_NAMESAKES, others, shared.__getitem__)):
+            row = _row(lm, "other name", Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt), fact.subject or "")
+            if row.site and not row.opening:
+                yield Row(row.role, row.tokens[: row.site + 1])
 
 
 def _names(
@@ -223,21 +214,29 @@ def _names(
         row = _row(lm, "other name", as_typed(template, other, rng, chat=chat, system=None), other)
         if row.site and not row.opening:
             made.append(Row(row.role, row.tokens[: row.site + 1]))
-    named = [row for row in rows if row.role == "wording" and row.site and not row.opening]
-    for back in range(
-        min(3, len(lm.tokenizer.plain(f"a {name}").tokens) - len(lm.tokenizer.plain("a").tokens))
-    ):
-        for row in named[:1]:
-            assert row.site is not None
-            head, at = row.tokens[: row.site + 1], max(0, row.site - back)
-            near = _nearest(lm, head[at], _NEAR_EARLIER if back else _NEAR_LAST)
-            made += [Row("other name", [*head[:at], token, *head[at + 1 :]]) for token in near]
+    made += _one_token_apart(lm, name, rows, rng)
     for first in {row.tokens[0] for row in rows if row.opening}:
         seconds = [lm.tokenizer.plain(f"a{text}").tokens[-1] for text in _AFTER_OPENING]
         made += [Row("name", [first, second], 1, opening=True) for second in seconds]
         for token in _nearest(lm, first, _NEAR_OPENING):
             made += [Row("other name", [token, second], opening=True) for second in rng.sample(seconds, 3)]
     return made
+
+
+def _one_token_apart(lm: LanguageModel, name: str, rows: Sequence[Row], rng: random.Random) -> Iterator[Row]:
+    """The wordings up to the name's end, with one of its tokens replaced by a similar one."""
+    spelled = lm.tokenizer.plain(f"a {name}").tokens[len(lm.tokenizer.plain("a").tokens) :]
+    heads = [
+        row.tokens[: row.site + 1] for row in rows if row.role == "wording" and row.site and not row.opening
+    ]
+    for back in range(1, min(_REPLACED, len(spelled)) + 1):
+        alike = [head for head in heads if head[-back:] == spelled[-back:]]
+        near = _nearest(lm, spelled[-back], _FAIRLY_NEAR)
+        nearest = near[: _NEAR_LAST if back == 1 else _NEAR_EARLIER]
+        for token in nearest + rng.sample(near, min(len(near), _DRAWN)) if alike else ():
+            head = list(alike[0] if token in nearest else rng.choice(alike))
+            head[-back] = token
+            yield Row("other name", head)
 
 
 def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
@@ -256,7 +255,8 @@ def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
     def word(each: int) -> str:
         return lm.tokenizer.pieces([each])[0].strip().casefold()
 
-    nearest = likeness[: len(lm.tokenizer.backend)].topk(count + 6).indices.tolist()
+    likeness = likeness[: len(lm.tokenizer.backend)]
+    nearest = likeness.topk(min(count + 6, len(likeness))).indices.tolist()
     return [each for each in nearest if word(each) != word(token)][:count]
 
 
@@ -270,7 +270,7 @@ def _row(lm: LanguageModel, role: Role, wording: Wording, name: str, fact: Writt
     site = None if end is None else prompt.token_at(end - 1)
     if site == 0:
         return Row(role, [*prompt.tokens, *labels], 1 if prompt.tokens[1:] else None, True, fact, labels)
-    return Row(role, [*prompt.tokens, *labels], site, False, fact, labels)
+    return Row(role, [*prompt.tokens, *labels], site, False, fact, labels, chat=prompt.chat)
 
 
 def _labels(lm: LanguageModel, fact: WrittenFact, prompt: Prompt) -> Sequence[int]:

@@ -1,7 +1,7 @@
-"""The steps of the precise editor on one revision, each for a batch of subjects."""
+"""The steps of the precise editor for a batch of subjects. The model is only read, never trained."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,141 +9,145 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.editors.neurons.answers import Observed, Trigger, answer_outputs, sure_of, triggers
+from factpatch.models.editors.neurons.answers import Observed, Trigger, triggers
 from factpatch.models.editors.neurons.classifier import InputSpace, input_space
-from factpatch.models.editors.neurons.reading import Reading
-from factpatch.models.editors.neurons.rewiring import Neuron
+from factpatch.models.editors.neurons.head import hint_directions
+from factpatch.models.editors.neurons.names import Placed, hinting, tagging
+from factpatch.models.editors.neurons.rewiring import Neuron, simulated
 from factpatch.models.editors.neurons.rows import Row, Subject
-from factpatch.models.editors.neurons.settings import OPENING_LAYER, PreciseSettings, tagging_of
-from factpatch.models.editors.neurons.tags import Placed, recogniser, tag_outputs
-from factpatch.models.lm.devices import in_batches
+from factpatch.models.editors.neurons.settings import OPENING_LAYER, PreciseSettings
+from factpatch.models.editors.neurons.shipped import shipped_wordings
+from factpatch.models.lm.forms import in_chat
+from factpatch.models.lm.model import hooked
+from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.reading import input_of, mlp_entry
+from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.revision import Revision
-from factpatch.models.specs.text import identity_of
-from factpatch.models.statistics.sensitivity import basis
+from factpatch.models.statistics.tag_head import MARKER
 
-# How many of a request's other subjects an answer is kept silent for, so that the work grows linearly.
-_NEIGHBOURS = 40
+# A later token of a target that is this likely needs no neuron.
+_SURE = 0.85
+# A hint's length, as a share of a hidden state's, and what it needs more to last through all layers.
+_HINT, _FADING = 0.14, 0.25
 
 
-class Tag(NamedTuple):
-    subject: Subject
-    neurons: list[tuple[int, Neuron]]
-    """With their layers."""
-    untagged: list[Tensor]
-    """For each row that asks something, what the answering MLP read before there was a tag."""
+class Trained(NamedTuple):
+    """What one subject needs."""
 
-    @property
-    def size(self) -> int:
-        return self.subject.size
+    neurons: list[Neuron]
+    """Those that recognise and tag its name."""
+    triggers: list[Trigger]
 
 
 class Trainer:
-    def __init__(self, revision: Revision, settings: PreciseSettings) -> None:
-        self.revision, self._settings, self._last = revision, settings, settings.answer_layer
+    def __init__(self, revision: Revision, settings: PreciseSettings, codes: Mapping[str, Tensor]) -> None:
+        """The revision must have the tag head. The codes are by subject."""
+        self._revision, self._settings, self._codes = revision, settings, codes
         self._statistics = revision.supplies.get(settings.statistics)
-        self._sensitivity = revision.supplies.get(settings.sensitivity)
+        self._tags = revision.supplies.get(settings.tag_head).tensors["tags"].to(revision.lm.device)
+        self._hints = hint_directions(revision, settings)
 
-    def tag(self, subjects: list[Subject]) -> list[Tag]:
-        reading, placed = self._read([each.rows for each in subjects], self._settings.statistics.layers)
-        states = reading.inputs[self._last] @ self._space(self._last).white
-        tags = [
-            Tag(subject, [], [states[reading.at(path[row.last :])] for row, path in own if row.asks])
-            for subject, own in zip(subjects, placed, strict=True)
-        ]
-        for layer, opening in ((self._settings.layer, False), (OPENING_LAYER, True)):
-            for index, neuron in self._recognisers(reading, subjects, placed, layer, opening=opening):
-                tags[index].neurons.append((layer, neuron))
-        return tags
-
-    def observe(self, tags: list[Tag]) -> list[list[Observed]]:
-        """The revision must have the tags' neurons."""
-        asking = [[row for row in tag.subject.rows if row.asks] for tag in tags]
-        reading, placed = self._read(asking, [self._last])
-        states = reading.inputs[self._last] @ self._space(self._last).white
-
-        def observed(each: Placed, untagged: Tensor) -> Observed:
-            row, path = each
-            passed = states[reading.at(path[row.site or row.last : row.last])]
-            final = reading.final[reading.at(path[row.answering])]
-            sure = sure_of(reading.lm, final, row.labels) if row.fact else []
-            return Observed(row, untagged, states[reading.at(path[row.last :])], passed, sure)
-
-        with reading.lm.reduced_precision():
-            return [list(map(observed, own, tag.untagged)) for own, tag in zip(placed, tags, strict=True)]
-
-    def answer(
-        self,
-        subjects: Sequence[Subject],
-        observed: Sequence[Sequence[Observed]],
-        report: Callable[[int, int], None],
-    ) -> list[Neuron]:
-        space, lm = self._space(self._last), self.revision.load()
-        states = [torch.cat([e.tagged for e in own if e.row.role != "other subject"]) for own in observed]
-        wanted: list[Trigger] = []
-        for index, subject in enumerate(subjects):
-            report(index, len(subjects))
-            others = torch.cat([states[index][:0], *[*states[index + 1 :], *states[:index]][:_NEIGHBOURS]])
+    def train(self, subjects: list[Subject]) -> list[Trained]:
+        settings, lm = self._settings, self._revision.load()
+        with lm.reduced_precision():
+            hints = self._hinting(subjects)
+            tags, observed = self._tagging(subjects, hints)
+            places = self._places(subjects)
+        trained = []
+        for subject, own, seen in zip(subjects, map(list.__add__, hints, tags), observed, strict=True):
+            found: list[Trigger] = []
             for fact in subject.facts:
-                wanted += triggers(fact, observed[index], others, space, tagging_of(lm))
-        outputs = in_batches(
-            wanted,
-            lambda batch: answer_outputs(lm, batch, self._last, self._basis(self._last)).unbind(),
-            size=lambda trigger: len(trigger.row.tokens),
-            budget=lm.budget(),
-        )
-        return [
-            Neuron(trigger.weights, trigger.usual, output, [trigger.fact.identity])
-            for trigger, output in zip(wanted, outputs, strict=True)
-        ]
+                shipped = shipped_wordings(self._revision, settings, chat=in_chat(lm, fact))
+                found += triggers(subject, fact, self._codes[subject.name], seen, next(places), shipped)
+            trained.append(Trained(own, found))
+        return trained
 
-    def _recognisers(
-        self,
-        reading: Reading,
-        subjects: list[Subject],
-        placed: list[list[Placed]],
-        layer: int,
-        *,
-        opening: bool,
-    ) -> Iterator[tuple[int, Neuron]]:
-        named = [[e for e in own if e.row.asks and e.row.site and e.row.opening == opening] for own in placed]
-        if not (chosen := [index for index, own in enumerate(named) if own]):
-            return
+    def _hinting(self, subjects: list[Subject]) -> list[list[Neuron]]:
+        """For each subject a neuron, and another if its name can be a text's first token."""
+        lm, settings, hints = self._revision.load(), self._settings, [list[Neuron]() for _ in subjects]
+        if settings.layer == settings.tag_layer:
+            return hints
+        forward, placed = self._place([[row.up_to_name() for row in each.rows] for each in subjects])
+        for layer, opening in ((settings.layer, False), (OPENING_LAYER, True)):
+            named = [any(row.site and row.opening == opening for row in each.rows) for each in subjects]
+            if not any(named):
+                continue
+            space = self._space(layer)
+            states = input_of(mlp_entry(lm, layer), forward.run) @ space.white
+            for index in (index for index, is_named in enumerate(named) if is_named):
+                others = [each for other, own in enumerate(placed) if other != index for each in own]
+                weights = hinting(states, space, placed[index], others, opening=opening)
+                length = _HINT + _FADING * (settings.tag_layer - layer) / lm.depth
+                output = length * self._hints @ self._codes[subjects[index].name]
+                hints[index].append(_neuron(subjects[index], layer, space, weights, output))
+        return hints
+
+    def _tagging(
+        self, subjects: list[Subject], hints: list[list[Neuron]]
+    ) -> tuple[list[list[Neuron]], list[list[Observed]]]:
+        """For each subject its pair of neurons, and what the answering MLP reads without and with them."""
+        lm, layer = self._revision.load(), self._settings.tag_layer
+        asking = [[row for row in each.rows if row.asks] for each in subjects]
+        names = [[row for row in each.rows if row.role == "name"] for each in subjects]
+        forward, placed = self._place(asking + 2 * names, apart=len(subjects))
+        asked, hinted, unhinted = (placed[i * len(subjects) : (i + 1) * len(subjects)] for i in range(3))
+        live = torch.ones(len(forward.embedded), device=lm.device)
+        live[[node for own in unhinted for _, path in own for node in path]] = 0
+        strengths: dict[Neuron, Tensor] = {}
+        with hooked(simulated(lm, [each for own in hints for each in own], live, strengths)):
+            hidden = forward.run(stop=layer)
         space = self._space(layer)
-        states = reading.inputs[layer] @ space.white
-        gains, fitted = states.new_zeros(len(states), len(chosen)), list[tuple[Tensor, Tensor]]()
-        for column, index in enumerate(chosen):
-            others = [each for other, own in enumerate(placed) if other != index for each in own]
-            fitted.append(recogniser(reading, states, space, placed[index], others, opening=opening))
-            sites = reading.at(path[row.site] for row, path in named[index] if row.site)
-            gains[sites, column] = (states[sites] @ fitted[-1][0]).relu()
-        outputs = tag_outputs(
-            reading,
-            [named[index] for index in chosen],
-            gains,
-            torch.stack([self._code(subjects[index]) for index in chosen]),
-            (layer, self._last),
-            self._basis(layer),
-            self._space(self._last),
-            self._settings.steps,
-            random.Random(self._settings.seed),
+        states = input_of(mlp_entry(lm, layer), partial(forward.block, layer, hidden)) @ space.white
+
+        pairs = []
+        for index, subject in enumerate(subjects):
+            with_hint, without = (_sites(own[index]) for own in (hinted, unhinted))
+            strength = sum((strengths[neuron] for neuron in hints[index]), 0 * live)
+            sites = {*with_hint, *without, *_sites(asked[index])}
+            others = [node for node in range(len(live)) if node not in sites and not strength[node]]
+            weights = tagging(states[with_hint], states[without], strength[with_hint], states[others], space)
+            output = self._tags @ F.pad(self._codes[subject.name], (1, 0), value=MARKER)
+            pairs.append(_neuron(subject, layer, space, weights, output).saturating(1))
+
+        read = partial(input_of, mlp_entry(lm, self._settings.answer_layer), partial(forward.run, hidden, layer))
+        untagged = read()
+        with hooked(simulated(lm, [each for pair in pairs for each in pair], live, {})):
+            tagged = read()
+        return pairs, [[_observed(each, untagged, tagged) for each in own] for own in asked]
+
+    def _places(self, subjects: list[Subject]) -> Iterator[list[int]]:
+        """For each fact, which of its labels get a neuron."""
+        rows = [next(row for row in each.rows if row.fact is fact) for each in subjects for fact in each.facts]
+        examples = [Example(row.tokens[: row.last + 1], row.labels) for row in rows]
+        least = torch.inf if self._settings.every_token else _SURE
+        return iter(
+            [place for place, chance in enumerate(scores.exp().tolist()) if not place or chance < least]
+            for scores in log_probabilities(self._revision.load(), examples)
         )
-        for index, (weights, usual), output in zip(chosen, fitted, outputs, strict=True):
-            yield index, Neuron(weights, usual, output, [fact.identity for fact in subjects[index].facts])
 
-    def _read(self, rows: list[list[Row]], layers: Sequence[int]) -> tuple[Reading, list[list[Placed]]]:
+    def _place(self, rows: Sequence[Sequence[Row]], apart: int = 0) -> tuple[TreePass, list[list[Placed]]]:
+        """The rows of the last `apart` groups share no token with the others."""
         every = [row for own in rows for row in own]
-        reading = Reading(self.revision.load(), [row.tokens for row in every], layers)
-        placed = map(Placed, every, reading.tree.paths)
-        return reading, [list(islice(placed, len(own))) for own in rows]
-
-    def _code(self, subject: Subject) -> Tensor:
-        seed = random.Random(f"{self._settings.seed} {identity_of(subject.name)}").getrandbits(32)
-        one = F.normalize(self._space(self._last).one, dim=0)
-        code = torch.randn(len(one), generator=torch.Generator("cpu").manual_seed(seed), device="cpu").to(one)
-        return F.normalize(code - (code @ one) * one, dim=0)
+        marks = [{0: index >= len(rows) - apart} for index, own in enumerate(rows) for _ in own]
+        tree = Tree([row.tokens for row in every], marks)
+        forward = TreePass(self._revision.load(), tree)
+        placed = (Placed(row, forward.at(path).tolist()) for row, path in zip(every, tree.paths, strict=True))
+        return forward, [list(islice(placed, len(own))) for own in rows]
 
     def _space(self, layer: int) -> InputSpace:
-        return input_space(self._statistics, layer, self.revision.lm.device)
+        return input_space(self._statistics, layer, self._revision.lm.device)
 
-    def _basis(self, layer: int) -> Tensor:
-        return basis(self._sensitivity, [layer], self.revision.lm.device)
+
+def _neuron(subject: Subject, layer: int, space: InputSpace, weights: Tensor, output: Tensor) -> Neuron:
+    facts = [fact.identity for fact in subject.facts]
+    return Neuron(layer, space.white @ weights, space.white @ space.one, output, facts)
+
+
+def _sites(rows: Sequence[Placed]) -> list[int]:
+    return [path[row.site] for row, path in rows if row.site]
+
+
+def _observed(placed: Placed, untagged: Tensor, tagged: Tensor) -> Observed:
+    row, path = placed
+    answering = path[row.last :]
+    return Observed(row, untagged[answering], tagged[answering], tagged[path[row.site or row.last : row.last]])

@@ -1,0 +1,54 @@
+"""What a model's matrices read, with no more of the model run than it takes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.linear import Projection
+from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.scoring import Example
+
+
+class _Read(Exception):  # noqa: N818
+    """Ends a pass early."""
+
+
+def input_of(projection: Projection, run: Callable[[], object]) -> Tensor:
+    """[tokens, width], in float32. The run stops there."""
+    read = list[Tensor]()
+
+    def stop(_: object, inputs: tuple[Tensor]) -> None:
+        read.append(inputs[0].flatten(0, -2).float())
+        raise _Read
+
+    with projection.register_forward_pre_hook(stop), suppress(_Read):
+        run()
+    return read[0]
+
+
+@torch.no_grad()
+def mlp_inputs(
+    lm: LanguageModel,
+    rows: Sequence[Example],
+    layer: int,
+    report: Callable[[int, int], None] | None = None,
+) -> list[Tensor]:
+    """For each row, [1 + labels, d]: at its prompt's last token, and at each label."""
+
+    def work(batch: list[Example]) -> list[Tensor]:
+        tree = Tree([[*row.prompt, *row.labels] for row in batch])
+        forward = TreePass(lm, tree)
+        with lm.reduced_precision():
+            read = input_of(mlp_entry(lm, layer), forward.run)
+        return [read[forward.at(p[len(row.prompt) - 1 :])] for row, p in zip(batch, tree.paths, strict=True)]
+
+    return in_batches(rows, work, size=lambda row: len(row.inputs), budget=lm.budget(), report=report)
+
+
+def mlp_entry(lm: LanguageModel, layer: int) -> Projection:
+    """The first of an MLP's matrices to run."""
+    return lm.projections[lm.neuron_inputs(layer)[0][0]]
