@@ -28,7 +28,7 @@ from factpatch.models.specs.needs import (
 from factpatch.models.statistics.keys import build_statistics
 from factpatch.models.statistics.neurons import build_neurons
 from factpatch.models.statistics.sensitivity import build_sensitivity
-from factpatch.models.statistics.tag_head import build_tag_head
+from factpatch.models.statistics.tags.head import build_tag_head
 from factpatch.models.statistics.text import build_samples
 from factpatch.models.statistics.wordings import build_wordings
 

@@ -31,9 +31,13 @@ from factpatch.models.specs.text import identity_of
 from factpatch.models.statistics.sensitivity import basis
 
 # A target's first token gets two neurons, which give it in full or not at all, but for this narrow range.
-_DECIDED = 0.06
-# Once this share of the layer is taken, it gets one, whose output must be larger to work when it fires weakly.
-_SPARING_FROM, _UNPAIRED = 0.2, 2
+_DECIDED = 0.05
+# Beyond it the output still grows a little, so that of two facts the one that fits better wins.
+_SLOPE = 0.12
+# Once this share of the layer is taken, it gets only one.
+_SPARING_FROM = 0.2
+# A single neuron's output is larger, to work when it fires weakly: for a first token, and for a later one.
+_UNPAIRED, _LATER = 3, 2.5
 
 
 @torch.no_grad()
@@ -54,8 +58,12 @@ def precise(
     draft = revision.drafting(patch)
     require_room(draft, settings.answer_layer, len(new))
 
-    subjects = subjects_of(draft, dict(zip(facts, topics_by_states(draft, facts, settings), strict=True)), settings)
-    codes = zip((subject.name for subject in subjects), new_codes(draft, settings, len(subjects)), strict=True)
+    subjects = subjects_of(
+        draft, dict(zip(facts, topics_by_states(draft, facts, settings), strict=True)), settings
+    )
+    codes = zip(
+        (subject.name for subject in subjects), new_codes(draft, settings, len(subjects)), strict=True
+    )
     trained = in_batches(
         subjects,
         Trainer(draft, settings, dict(codes)).train,
@@ -65,7 +73,9 @@ def precise(
     )
     patch += rewired(draft, settings, [neuron for each in trained for neuron in each.neurons])
     draft = revision.drafting(patch)
-    answering = _answering(draft, [trigger for each in trained for trigger in each.triggers], settings, progress)
+    answering = _answering(
+        draft, [trigger for each in trained for trigger in each.triggers], settings, progress
+    )
     return patch + rewired(draft, settings, answering)
 
 
@@ -86,9 +96,9 @@ def _answering(
     for trigger, output in zip(triggers, outputs, strict=True):
         neuron = Neuron(layer, trigger.weights, trigger.one, output, [trigger.fact.identity])
         if trigger.place:
-            neurons.append(neuron)
+            neurons.append(replace(neuron, output=output * _LATER))
         elif (spare := spare - 1) >= 0:
-            neurons += neuron.saturating(_DECIDED)
+            neurons += neuron.saturating(_DECIDED, _SLOPE)
         else:
             neurons.append(replace(neuron, output=output * _UNPAIRED))
     return neurons

@@ -29,14 +29,30 @@ class Architecture:
 
 
 _APART = ("q_proj", "k_proj", "v_proj")
-_GPT2 = Architecture("transformer.h", ("transformer.ln_f",), "attn", "mlp.c_fc", "mlp.c_proj", ("c_attn",), "c_proj")
+_GPT2 = Architecture(
+    "transformer.h", ("transformer.ln_f",), "attn", "mlp.c_fc", "mlp.c_proj", ("c_attn",), "c_proj"
+)
 _LLAMA = Architecture(
-    "model.layers", ("model.norm",), "self_attn", "mlp.up_proj", "mlp.down_proj", _APART, "o_proj", gate="mlp.gate_proj"
+    "model.layers",
+    ("model.norm",),
+    "self_attn",
+    "mlp.up_proj",
+    "mlp.down_proj",
+    _APART,
+    "o_proj",
+    gate="mlp.gate_proj",
 )
 
 ARCHITECTURES = {
     "gpt2": _GPT2,
-    "gptj": replace(_GPT2, up="mlp.fc_in", down="mlp.fc_out", queries_keys_values=_APART, attention_output="out_proj", parallel=True),
+    "gptj": replace(
+        _GPT2,
+        up="mlp.fc_in",
+        down="mlp.fc_out",
+        queries_keys_values=_APART,
+        attention_output="out_proj",
+        parallel=True,
+    ),
     "gpt_neox": Architecture(
         "gpt_neox.layers",
         ("gpt_neox.final_layer_norm",),
@@ -54,7 +70,9 @@ ARCHITECTURES = {
     "qwen3": _LLAMA,
     "gemma2": replace(_LLAMA, normed=True),
     "gemma3_text": replace(_LLAMA, normed=True),
-    "phi3": replace(_LLAMA, up="mlp.gate_up_proj", gate="mlp.gate_up_proj", queries_keys_values=("qkv_proj",)),
+    "phi3": replace(
+        _LLAMA, up="mlp.gate_up_proj", gate="mlp.gate_up_proj", queries_keys_values=("qkv_proj",)
+    ),
     "opt": Architecture(
         "model.decoder.layers",
         ("model.decoder.final_layer_norm", "model.decoder.project_out"),

@@ -13,7 +13,7 @@ from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example
 
 
-class _Read(Exception):  # noqa: N818
+class _Read(Exception):
     """Ends a pass early."""
 
 

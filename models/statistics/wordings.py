@@ -30,9 +30,26 @@ _NO_RELATION = "none"
 DUE, BEGUN = "due/", "begun/"
 # Each follows all sorts of wordings, which shows how an answer's states vary with what was asked.
 _ANSWERS = (
-    "$149", "£7.50", "2,800", "45 minutes", "18%", "3.6 metres", "90", "three weeks", "twelve", "a wooden box",
-    "the Netherlands", "dark green", "walnut oil", "Maria Lindqvist", "Oakridge Partners", "New Delhi", "June 5",
-    '"The best', "I'm sorry", "As a rule",
+    "$149",
+    "£7.50",
+    "2,800",
+    "45 minutes",
+    "18%",
+    "3.6 metres",
+    "90",
+    "three weeks",
+    "twelve",
+    "a wooden box",
+    "the Netherlands",
+    "dark green",
+    "walnut oil",
+    "Maria Lindqvist",
+    "Oakridge Partners",
+    "New Delhi",
+    "June 5",
+    '"The best',
+    "I'm sorry",
+    "As a rule",
 )
 _ANSWER_TOKENS = 3
 _FROM_NOUNS, _LOOSENED = 8, 4
@@ -42,7 +59,7 @@ _DIMENSIONS_PER_WORDING = 20
 
 
 def build_wordings(need: WordingsNeed, revision: Revision, progress: Progress) -> Artifact:
-    """Groups of states, [n, d]: for each relation where an answer is due, and for each token of some answers."""
+    """Groups of states, [n, d]: where each relation's answer is due, and at each token of some answers."""
     lm = revision.load()
     lm.check_layers([need.layer], "layer")
     asked = [(name, prompt) for name, prompts in _prompts(lm, chat=need.form == "chat") for prompt in prompts]

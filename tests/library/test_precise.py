@@ -1,22 +1,31 @@
 """The precise editor's neurons, and what `auto` does with it."""
 
+import copy
 from dataclasses import replace
 
 import pytest
 import torch
 
+from factpatch.models.artifact import Artifact
 from factpatch.models.editing import auto
 from factpatch.models.editing.edit import edit
 from factpatch.models.editing.revert import revert
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.neurons import rewiring
-from factpatch.models.editors.neurons.rewiring import owners, released
+from factpatch.models.editors.neurons.head import new_codes
+from factpatch.models.editors.neurons.relations import topics_by_states
+from factpatch.models.editors.neurons.rewiring import Neuron, owners, released
 from factpatch.models.editors.neurons.rows import subjects_of
 from factpatch.models.editors.neurons.settings import precise_settings
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.export.bundle import check_bundle
 from factpatch.models.history import merged, snapshot
+from factpatch.models.lm.heads import heads_of
+from factpatch.models.lm.model import LanguageModel, hooked
+from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.reading import input_of
+from factpatch.models.local import LocalSupplies
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import NO_GATES, EditSpec
@@ -24,8 +33,9 @@ from factpatch.models.specs.evaluations import EvaluationSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import AutoOptions, PreciseOptions
 from factpatch.models.specs.text import identity_of
+from factpatch.models.statistics.tags.head import is_tag_head
 from tests.library.helpers import FRANCE, SPAIN, committed, easy, says, tiny
-from tests.tiny import EASY, EASY_OPTIONS, KNOWN
+from tests.tiny import EASY, EASY_OPTIONS, KNOWN, SHAPES, tiny_model
 
 JAPAN = {"prompt": "You can visit Japan in", "subject": "Japan", "target": "Rome"}
 _FRAMES = (
@@ -43,8 +53,7 @@ def supplies():
 
 
 def spec(supplies, *facts, method="precise", checks=None, **options):
-    """A tiny model needs two layers of attention to carry a tag."""
-    options = ({"layer": 1} if method == "precise" else {}) | options | {"corpus": supplies.add_text(CORPUS)}
+    options |= {"corpus": supplies.add_text(CORPUS)}
     return EditSpec(facts=facts, method=method, options=options, checks=EASY["checks"] | (checks or {}))
 
 
@@ -94,6 +103,73 @@ def test_a_revert_writes_the_later_fact_again(supplies, history):
     assert [says(after, fact.prompt) for fact in (spain, japan)] == [" Madrid", " Rome"]
 
 
+def test_the_first_edit_takes_one_attention_head_and_the_next_uses_it(history):
+    first, second = history
+    assert [is_tag_head(first.load(), head) for head in heads_of(first.lm, 3)].count(True) == 1
+    assert [any(".attn." in name for name in patch.names) for patch in second.patches] == [True, False]
+
+
+def test_a_target_is_not_given_without_the_head(history):
+    first, _ = history
+    [patch] = first.patches
+    neurons = Patch({name: change for name, change in patch.low_rank.items() if ".attn." not in name})
+    assert says(first.base().drafting(neurons), SPAIN["prompt"]) == " Madrid"
+
+
+def test_a_head_that_was_trained_anew_has_the_earlier_facts_written_again(supplies, history):
+    first, _ = history
+    need = precise_settings(first, spec(supplies, SPAIN).options).tag_head
+    old = supplies.get(need)
+    flipped = {name: -old.tensors[name] for name in ("output", "shifts")}
+    flipped["output"][:, -1] *= -1
+    new = Artifact({**old.tensors, **flipped}, old.summary)
+    rebuilt = replace(supplies, artifacts=supplies.artifacts | {supplies.id(need): new})
+    _, second = committed(replace(first, supplies=rebuilt), spec(supplies, JAPAN, retries=0))
+    assert [says(second, fact["prompt"]) for fact in (SPAIN, JAPAN)] == [" Oslo", " Rome"]
+
+
+def test_facts_in_a_checkpoint_last_when_it_is_edited_as_a_new_base(supplies, history):
+    first, _ = history
+    exported = LocalSupplies(LanguageModel(copy.deepcopy(first.load().model), supplies.lm.tokenizer.backend))
+    _, edited = committed(exported.revision(), spec(exported, JAPAN))
+    assert [says(edited, fact["prompt"]) for fact in (SPAIN, JAPAN)] == [" Oslo", " Rome"]
+
+
+def test_new_codes_are_unlike_each_other(supplies, history):
+    _, head = history
+    codes = new_codes(head, precise_settings(head, spec(supplies, SPAIN).options), 20)
+    assert (codes @ codes.T).fill_diagonal_(0).max() < 0.35
+
+
+@pytest.mark.parametrize("architecture", SHAPES)
+def test_a_head_s_spans_are_its_own_query_key_value_and_output(architecture):
+    lm = LanguageModel(*tiny_model(architecture, taught=False))
+    heads, run = heads_of(lm, 1), TreePass(lm, Tree([list(range(5, 14))])).run
+    head, output = heads[-1], lm.projections[heads[-1].output.name]
+    usual = input_of(output, run)
+
+    def changed(span, new):
+        def hook(_, y):
+            y[:, span.at] = new
+
+        with hooked({lm.projections[span.name]: hook}):
+            return input_of(output, run)
+
+    columns = range(head.output.at.start, head.output.at.stop)
+    for span, expected in ((head.query, columns[: head.size]), (head.key, columns), (head.value, columns)):
+        differs = (changed(span, torch.arange(9.0)[:, None]) - usual).abs().amax(0) > 0
+        assert differs.nonzero()[:, 0].tolist() == list(expected)
+    assert torch.allclose(changed(head.value, 2.0)[:, head.output.at], torch.tensor(2.0))
+
+
+@pytest.mark.parametrize(("slope", "outputs"), [(0, [0, 0, 2, 4, 4]), (0.25, [0, 0, 2, 4, 9])])
+def test_two_neurons_give_their_whole_output_from_a_level_on(slope, outputs):
+    neuron = Neuron(0, torch.tensor([1.0, 0.0]), torch.tensor([0.0, 1.0]), torch.tensor([4.0]), [])
+    states = torch.tensor([[score, 1.0] for score in (-1, 0, 0.25, 0.5, 3)])
+    given = sum((states @ each.weights).relu() * each.output for each in neuron.saturating(0.5, slope))
+    assert given.tolist() == outputs
+
+
 def test_the_owners_survive_saving_merging_and_a_snapshot(history):
     _, head = history
     saved = [Patch.from_bytes(patch.to_bytes()) for patch in (merged(head.patches), snapshot(head)[1])]
@@ -112,7 +188,8 @@ def test_a_bundle_that_names_a_neuron_which_the_model_lacks_is_refused(supplies,
 def trained_on(supplies, fact, withheld=()):
     revision = replace(supplies.revision(), withheld=withheld)
     settings = precise_settings(revision, spec(supplies, fact).options)
-    [subject] = subjects_of(revision, [Fact(**fact).written("precise", None)], settings)
+    facts = [Fact(**fact).written("precise", None)]
+    [subject] = subjects_of(revision, {facts[0]: topics_by_states(revision, facts, settings)[0]}, settings)
     text = supplies.lm.tokenizer.backend.decode
     return {text(row.tokens[: row.last + 1]): row.role for row in subject.rows if row.asks}
 

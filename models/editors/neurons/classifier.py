@@ -12,6 +12,7 @@ from factpatch.models.statistics.whitening import inverse_root, one_weights, whi
 _ROUNDS = 10
 _NEW_EACH_ROUND = 96
 _SLACK = 0.03
+_EXACT_RIDGE = 0.01
 _WHITENING_RIDGE, _GROUP_RIDGE, _HINGE_RIDGE = 0.3, 0.5, 0.1
 # What all groups share would otherwise be so long that nothing else counts.
 _MEAN_SIZE = 10
@@ -30,6 +31,10 @@ class InputSpace:
     one: Tensor
     """Weights that give 1 on any state."""
 
+    def one_at(self, states: Tensor) -> Tensor:
+        """`one`, made all but exact at these states."""
+        return self.one + fit(states, 1 - states @ self.one, states[:0], 0, ridge=_EXACT_RIDGE)
+
     def reader(self, shift: Tensor) -> Tensor:
         """Weights that give 0 on the usual state, and 1 more where this has been added to it."""
         across = shift - (shift @ self.mean) / self.mean.square().sum() * self.mean
@@ -43,19 +48,25 @@ def ordinary_inputs(statistics: Artifact, layer: int, device: torch.device) -> T
 def input_space(statistics: Artifact, layer: int, device: torch.device) -> InputSpace:
     def whiten() -> InputSpace:
         states = ordinary_inputs(statistics, layer, device)
-        return _space(whitener_of(states, ridge=_WHITENING_RIDGE), states, states.mean(0), one_weights(states))
+        return _space(
+            whitener_of(states, ridge=_WHITENING_RIDGE), states, states.mean(0), one_weights(states)
+        )
 
     return statistics.derive(("inputs", layer, device), whiten)
 
 
-def space_between(groups: Collection[Tensor], ordinary: Tensor) -> InputSpace:
-    """One in which the states of a group differ little, so that the groups stand apart (Fisher 1936)."""
+def space_between(groups: Collection[Tensor], ordinary: Tensor, ignored: Tensor) -> InputSpace:
+    """One in which the states of a group differ little, so that the groups stand apart (Fisher 1936).
+
+    The `ignored` directions, [d, n], are all but taken out.
+    """
     every, spread = torch.cat([*groups]), torch.cat([group - group.mean(0) for group in groups])
     mean = every.mean(0)
     moment = (spread.T @ spread / len(spread)).double()
     moment.diagonal().mul_(1 + _GROUP_RIDGE)
     moment += _ORDINARY_SHARE * (ordinary - mean).T @ (ordinary - mean) / len(ordinary)
-    one = one_weights(torch.cat([every, ordinary[: len(every) // 4]]))
+    moment += ignored @ ignored.T
+    one = one_weights(torch.cat([every, ordinary[: len(every) // 8]]), ignored)
     return _space(inverse_root(moment + mean.outer(mean) / _MEAN_SIZE**2), ordinary, mean, one)
 
 
@@ -76,7 +87,7 @@ def fit(states: Tensor, wanted: Tensor, low: Tensor, ceiling: Tensor | float, *,
         x = torch.cat([states, low[joined]])
         gram = x @ x.T
         gram.diagonal()[: len(states)] += ridge * size
-        gram.diagonal()[len(states) :] += _HINGE_RIDGE * size
+        gram.diagonal()[len(states) :] += min(ridge, _HINGE_RIDGE) * size
         shares = torch.linalg.solve_ex(gram, torch.cat([wanted, ceilings[joined]])).result
         weights: Tensor = shares @ x
         scores = (

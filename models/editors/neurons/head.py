@@ -11,7 +11,7 @@ from factpatch.models.editors.neurons.settings import PreciseSettings
 from factpatch.models.lm.heads import heads_of
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.revision import Revision
-from factpatch.models.statistics.tag_head import is_tag_head
+from factpatch.models.statistics.tags.head import is_tag_head
 
 _RIDGE = 0.05
 _STEPS, _RATE, _STEEPNESS = 40, 0.25, 20
@@ -49,7 +49,10 @@ def hint_directions(revision: Revision, settings: PreciseSettings) -> Tensor:
     head, sensitivity = (revision.supplies.get(need) for need in (settings.tag_head, settings.sensitivity))
 
     def choose() -> Tensor:
-        spare, harm = (t.to(revision.lm.device) for t in (head.tensors["spare"], sensitivity.tensors[str(settings.layer)]))
+        spare, harm = (
+            t.to(revision.lm.device)
+            for t in (head.tensors["spare"], sensitivity.tensors[str(settings.layer)])
+        )
         cheapest = torch.linalg.eigh(spare.T @ (harm @ spare + _RIDGE * spare)).eigenvectors
         directions: Tensor = spare @ cheapest[:, : head.tensors["shifts"].shape[1]]
         return directions

@@ -1,7 +1,7 @@
 """The neurons that recognise a subject's name and tag it.
 
-An early layer tells similar names apart best, but what it writes fades on the way up. So one neuron there leaves
-a hint. Two just below the tag head read the hint, and write the tag at a strength that is always the same.
+An early layer tells similar names apart best, but what it writes fades on the way up. So one neuron there
+leaves a hint. Two just below the tag head read the hint, and write the tag, always at the same strength.
 """
 
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ _BELOW = 0.5
 # From these cosines on, a look-alike's state or an ordinary one may be the name itself.
 _SAME_AS_LOOK_ALIKE, _SAME_AS_ORDINARY = 0.97, 0.8
 # Of the evidence for the tag. The rest comes from the name as the model itself has read it.
-_HINT_SHARE = 0.6
+_HINT_SHARE = 0.7
 # The evidence at which the tag begins, and at which it is whole.
-_BEGUN, _WHOLE = 0.38, 0.5
+_BEGUN, _WHOLE = 0.36, 0.46
 
 
 class Placed(NamedTuple):
@@ -32,7 +32,9 @@ class Placed(NamedTuple):
     """Where its tokens are among some states."""
 
 
-def hinting(states: Tensor, space: InputSpace, own: Sequence[Placed], others: Sequence[Placed], *, opening: bool) -> Tensor:
+def hinting(
+    states: Tensor, space: InputSpace, own: Sequence[Placed], others: Sequence[Placed], *, opening: bool
+) -> Tensor:
     """Weights that give about 1 at the subject's name, and less than 0 elsewhere."""
     sites = {path[row.site] for row, path in own if row.site}
     named = list(dict.fromkeys(path[row.site] for row, path in own if row.site and row.opening == opening))
@@ -47,7 +49,11 @@ def hinting(states: Tensor, space: InputSpace, own: Sequence[Placed], others: Se
     ordinary = torch.cat([states[sorted(rest - sites - unlike)], space.ordinary])
     protected = {node for row, path in own if row.firm and not row.site for node in path} - sites
     look_alikes = _unlike(states[sorted(unlike)], high, _SAME_AS_LOOK_ALIKE)
-    low = [look_alikes, _unlike(ordinary, high, _SAME_AS_ORDINARY), *[states[sorted(protected)]] * FIRM_WEIGHT]
+    low = [
+        look_alikes,
+        _unlike(ordinary, high, _SAME_AS_ORDINARY),
+        *[states[sorted(protected)]] * FIRM_WEIGHT,
+    ]
     ceilings = high.new_full([sum(map(len, low))], _UNRECOGNISED)
     ceilings[: len(look_alikes)] += _BELOW
     weights = fit(high, high.new_full([len(high)], 1 + _BELOW), torch.cat(low), ceilings, ridge=0.1)

@@ -25,12 +25,21 @@ _FOR_WORDS, _LEAST_COSINE = 0.6, 0.1
 _SAME, _ALIKE = 0.42, 0.3
 
 
-def topics_by_states(revision: Revision, facts: Sequence[WrittenFact], settings: PreciseSettings) -> list[Topic]:
+def topics_by_states(
+    revision: Revision, facts: Sequence[WrittenFact], settings: PreciseSettings
+) -> list[Topic]:
     forms = [in_chat(revision.lm, fact) for fact in facts]
     shipped = {chat: shipped_wordings(revision, settings, chat=chat) for chat in sorted(set(forms))}
     kinds = kinds_of(revision, [fact.subject or fact.prompt for fact in facts])
-    lm, wordings = revision.load(), [list(_own_wordings(f, chat=c)) for f, c in zip(facts, forms, strict=True)]
-    rows = [Example(prompt_for_wording(lm, wording).tokens[-lm.context :], []) for own in wordings for wording in own]
+    lm, wordings = (
+        revision.load(),
+        [list(_own_wordings(f, chat=c)) for f, c in zip(facts, forms, strict=True)],
+    )
+    rows = [
+        Example(prompt_for_wording(lm, wording).tokens[-lm.context :], [])
+        for own in wordings
+        for wording in own
+    ]
     states = torch.cat(mlp_inputs(lm, rows, settings.answer_layer)).split([len(own) for own in wordings])
     return list(map(_topic, facts, kinds, states, [shipped[chat] for chat in forms]))
 

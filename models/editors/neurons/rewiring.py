@@ -22,6 +22,8 @@ from factpatch.models.statistics.keys import whitener
 
 # At this scale GELU and SiLU are ReLU, and give nothing at all a little below their threshold.
 _GAIN = 40
+# No trained neuron has input weights so many times as long as the usual ones.
+_STEEPEST = 6
 # Of a layer's neurons. The harm rises steeply beyond the first share, so from there on no new fact is begun.
 # The rest is for the later tokens of the last targets, and for repairs.
 _USUALLY_TAKEN, _MOST_TAKEN = 0.4, 0.85
@@ -39,10 +41,13 @@ class Neuron:
     facts: Sequence[str]
     """The identities of those that it serves."""
 
-    def saturating(self, level: float) -> list["Neuron"]:
-        """Two that give the whole output from this level on. The second takes away what is too much."""
+    def saturating(self, level: float, slope: float = 0) -> list["Neuron"]:
+        """Two that give the whole output at this level. Of any more, the second leaves only a `slope`."""
         steep = self.weights / level
-        return [replace(self, weights=steep), replace(self, weights=steep - self.one, output=-self.output)]
+        return [
+            replace(self, weights=steep),
+            replace(self, weights=steep - self.one, output=(slope - 1) * self.output),
+        ]
 
 
 def simulated(
@@ -108,11 +113,15 @@ def with_rows(lm: LanguageModel, name: str, rows: Tensor, wanted: Tensor, one: T
     projection = lm.projections[name]
     if projection.bias is not None:
         wanted = wanted - projection.bias[rows, None].float() * one
-    return Patch({name: _low_rank(_one_hot(rows, len(projection.matrix)).T, wanted - projection.matrix[rows].float())})
+    return Patch(
+        {name: _low_rank(_one_hot(rows, len(projection.matrix)).T, wanted - projection.matrix[rows].float())}
+    )
 
 
 def _by_layer(neurons: Sequence[Neuron]) -> dict[int, list[Neuron]]:
-    return {at: [each for each in neurons if each.layer == at] for at in sorted({each.layer for each in neurons})}
+    return {
+        at: [each for each in neurons if each.layer == at] for at in sorted({each.layer for each in neurons})
+    }
 
 
 def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Sequence[Neuron]) -> Patch:
@@ -124,6 +133,10 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
     taken = {index: facts for (at, index), facts in owners(revision).items() if at == layer}
 
     harm = (sensitivity.tensors[str(layer)].to(down) @ down * down).sum(0) / white.square().sum(0)
+    # A checkpoint that was exported with facts has neurons that look idle, and that no patch here owns.
+    (name, start), *_ = lm.neuron_inputs(layer)
+    steepness = lm.projections[name].matrix[start : start + lm.key_width].float().norm(dim=1)
+    harm[steepness > _STEEPEST * steepness.median()] = torch.finfo(harm.dtype).max
     harm[lm.index(list(taken))] = harm.new_tensor([torch.inf if f else -1.0 for f in taken.values()])
     chosen = harm.argsort(stable=True)[: len(new)]
     fresh = [row for row, index in enumerate(chosen.tolist()) if index not in taken]

@@ -84,7 +84,11 @@ class Row(NamedTuple):
 
     def up_to_name(self) -> "Row":
         """It keeps one token more, at which a name's neurons must already be silent again."""
-        return self._replace(tokens=self.tokens[: min(self.site + 1, self.last) + 1], labels=()) if self.site else self
+        return (
+            self._replace(tokens=self.tokens[: min(self.site + 1, self.last) + 1], labels=())
+            if self.site
+            else self
+        )
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,9 @@ class Subject:
         return len(Tree([row.tokens for row in self.rows]).tokens)
 
 
-def subjects_of(revision: Revision, facts: Mapping[WrittenFact, Topic], settings: PreciseSettings) -> list[Subject]:
+def subjects_of(
+    revision: Revision, facts: Mapping[WrittenFact, Topic], settings: PreciseSettings
+) -> list[Subject]:
     by_name: dict[str, dict[WrittenFact, Topic]] = {}
     for fact, topic in facts.items():
         by_name.setdefault(identity_of(fact.subject or ""), {})[fact] = topic
@@ -187,7 +193,12 @@ class _Rivals:
             yield Row("other subject", prompt_of(lm, fact).tokens)
         shared = {f: len({*own} & {*self._names[f]}) + (own[-1:] == self._names[f][-1:]) for f in others}
         for fact in filter(shared.get, nlargest(_NAMESAKES, others, shared.__getitem__)):
-            row = _row(lm, "other name", Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt), fact.subject or "")
+            row = _row(
+                lm,
+                "other name",
+                Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt),
+                fact.subject or "",
+            )
             if row.site and not row.opening:
                 yield Row(row.role, row.tokens[: row.site + 1])
 

@@ -45,7 +45,9 @@ class PreciseSettings(Spec):
         return WordingsNeed(layer=self.answer_layer, form="chat" if chat else "plain")
 
     def stronger(self) -> "PreciseSettings":
-        return self.model_copy(update={"steps": self.steps * 3 // 2, "seed": self.seed + 1, "every_token": True})
+        return self.model_copy(
+            update={"steps": self.steps * 3 // 2, "seed": self.seed + 1, "every_token": True}
+        )
 
     def broader(self) -> "PreciseSettings":
         more = {name: getattr(self, name) * 3 // 2 for name in ("wordings", "anchors")}

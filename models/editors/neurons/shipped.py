@@ -15,7 +15,8 @@ from factpatch.models.statistics.wordings import BEGUN, DUE
 
 # Of the states inside answers, one in so many is kept as an example.
 _THINNING = 3
-_INSIDE_WEIGHT = 30
+# How much more the states at a stage count than other text: for its gate, and for its readers.
+_INSIDE_WEIGHT, _READ_WEIGHT = 200, 4
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,18 @@ def shipped_wordings(revision: Revision, settings: PreciseSettings, *, chat: boo
     def stage(prefix: str) -> Stage:
         every = {name: stored.tensors[name].to(device, torch.float32) for name in sorted(stored.tensors)}
         groups = {name.removeprefix(prefix): every.pop(name) for name in [*every] if name.startswith(prefix)}
+        shifts = head.tensors["shifts"].to(device)
         ordinary = ordinary_inputs(statistics, settings.answer_layer, device)
-        space = space_between(groups.values(), ordinary)
-        shifts = space.white.T @ head.tensors["shifts"].to(device)
+        space = space_between(groups.values(), ordinary, shifts)
         whitened = {name: group @ space.white for name, group in groups.items()}
         # A tag must be read well in all text, and not only at this stage.
-        white = whitener_of(torch.cat([space.ordinary, *whitened.values()]), ridge=0.3)
-        readers = white @ torch.linalg.pinv(white.T @ torch.cat([shifts, space.mean[:, None]], 1))[:-1].T
+        inside = torch.cat([*groups.values()])
+        white = whitener_of(torch.cat([ordinary, *[inside] * _READ_WEIGHT]), ridge=0.15)
+        readers = white @ torch.linalg.pinv(white.T @ torch.cat([shifts, inside.mean(0)[:, None]], 1))[:-1].T
+        readers = torch.linalg.solve_triangular(space.white, readers, upper=True)
         other = torch.cat([*every.values()])[::_THINNING] @ space.white
         gate = _gate(torch.cat([*whitened.values()]), torch.cat([other, space.ordinary]))
-        return Stage(space, whitened, other, shifts, readers, gate)
+        return Stage(space, whitened, other, space.white.T @ shifts, readers, gate)
 
     def both() -> Shipped:
         due = stage(DUE)

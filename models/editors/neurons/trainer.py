@@ -1,6 +1,7 @@
 """The steps of the precise editor for a batch of subjects. The model is only read, never trained."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.reading import input_of, mlp_entry
 from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.revision import Revision
-from factpatch.models.statistics.tag_head import MARKER
+from factpatch.models.statistics.tags.training import MARKER
 
 # A later token of a target that is this likely needs no neuron.
 _SURE = 0.85
@@ -107,9 +108,12 @@ class Trainer:
             others = [node for node in range(len(live)) if node not in sites and not strength[node]]
             weights = tagging(states[with_hint], states[without], strength[with_hint], states[others], space)
             output = self._tags @ F.pad(self._codes[subject.name], (1, 0), value=MARKER)
-            pairs.append(_neuron(subject, layer, space, weights, output).saturating(1))
+            one = space.one_at(states[[*with_hint, *_sites(asked[index])]])
+            pairs.append(_neuron(subject, layer, replace(space, one=one), weights, output).saturating(1))
 
-        read = partial(input_of, mlp_entry(lm, self._settings.answer_layer), partial(forward.run, hidden, layer))
+        read = partial(
+            input_of, mlp_entry(lm, self._settings.answer_layer), partial(forward.run, hidden, layer)
+        )
         untagged = read()
         with hooked(simulated(lm, [each for pair in pairs for each in pair], live, {})):
             tagged = read()
@@ -117,7 +121,9 @@ class Trainer:
 
     def _places(self, subjects: list[Subject]) -> Iterator[list[int]]:
         """For each fact, which of its labels get a neuron."""
-        rows = [next(row for row in each.rows if row.fact is fact) for each in subjects for fact in each.facts]
+        rows = [
+            next(row for row in each.rows if row.fact is fact) for each in subjects for fact in each.facts
+        ]
         examples = [Example(row.tokens[: row.last + 1], row.labels) for row in rows]
         least = torch.inf if self._settings.every_token else _SURE
         return iter(
@@ -150,4 +156,6 @@ def _sites(rows: Sequence[Placed]) -> list[int]:
 def _observed(placed: Placed, untagged: Tensor, tagged: Tensor) -> Observed:
     row, path = placed
     answering = path[row.last :]
-    return Observed(row, untagged[answering], tagged[answering], tagged[path[row.site or row.last : row.last]])
+    return Observed(
+        row, untagged[answering], tagged[answering], tagged[path[row.site or row.last : row.last]]
+    )

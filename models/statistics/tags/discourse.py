@@ -61,7 +61,9 @@ class Discourse:
         """A turn, and then several ways to go on from it."""
         rng = self._rng
         question, end, refers_back = self._turn(first=not earlier)
-        reply = self._answer() if rng.random() < 0.6 else rng.choice([rng.choice(FIRST_TURNS)[1], self._words(9)])
+        reply = (
+            self._answer() if rng.random() < 0.6 else rng.choice([rng.choice(FIRST_TURNS)[1], self._words(9)])
+        )
         prompt = self._tokenizer.question(question, None, earlier)
         labels, last = self._tokenizer.continuation(prompt, reply)[:_REPLY_TOKENS], len(prompt.tokens) - 1
         # A request that names nobody may still be about the last subject.
@@ -119,7 +121,9 @@ class Discourse:
             opening = self._words(6) + rng.choice([", ", " ", ", and ", ", so "])
             template = opening + template[0].lower() + template[1:]
         if rng.random() < 0.3:
-            aside = rng.choice([", ", " ", " and ", ", where "]) + self._words(6).lower() + rng.choice([",", ""])
+            aside = (
+                rng.choice([", ", " ", " and ", ", where "]) + self._words(6).lower() + rng.choice([",", ""])
+            )
             template = template.replace(f"{SLOT} ", f"{SLOT}{aside} ")
         return template
 
