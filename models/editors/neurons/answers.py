@@ -22,7 +22,7 @@ class _Levels(NamedTuple):
     """What a state loses if it is not at the stage at all."""
 
 
-_FIRST, _FIRST_IN_CHAT, _LATER = _Levels(0.33, 0.4), _Levels(0.3, 0, 1.5), _Levels(0.15, -0.5, 0.25)
+_FIRST, _FIRST_IN_CHAT, _LATER = _Levels(0.33, 0.4), _Levels(0.3, 0, 1.5), _Levels(0, -0.5, 0.5)
 # What a state loses without the subject's tag.
 _UNTAGGED = 1.3
 # The most that a question about a later subject should score, in case the tag has lingered.
@@ -156,7 +156,7 @@ def _mended(weights: Tensor, high: Tensor, counts: Sequence[int], silent: Tensor
     # What the user gave must fire even where the tag does not reach it, as far as its state stands out.
     given = high[[row for row, count in enumerate(counts) if count > 1]]
     for ridge in _LAST_RESORTS:
-        if (given @ weights).min() < _MADE or (silent @ weights).max() > _GIVEN:
+        if (given @ weights).min() < _MADE:
             lacking = (_GIVEN - given @ weights).clamp(min=0)
             weights = weights + fit(given, lacking, silent, _SILENT - silent @ weights, ridge=ridge)
     return weights
