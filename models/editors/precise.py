@@ -58,25 +58,20 @@ def precise(
     draft = revision.drafting(patch)
     require_room(draft, settings.answer_layer, len(new))
 
-    subjects = subjects_of(
-        draft, dict(zip(facts, topics_by_states(draft, facts, settings), strict=True)), settings
-    )
-    codes = zip(
-        (subject.name for subject in subjects), new_codes(draft, settings, len(subjects)), strict=True
-    )
+    topics = dict(zip(facts, topics_by_states(draft, facts, settings), strict=True))
+    subjects = subjects_of(draft, topics, settings)
+    codes = zip(subjects, new_codes(draft, settings, len(subjects)), strict=True)
     trained = in_batches(
         subjects,
-        Trainer(draft, settings, dict(codes)).train,
+        Trainer(draft, settings, {subject.name: code for subject, code in codes}).train,
         size=lambda subject: subject.size,
         budget=2 * revision.lm.budget(),
         report=partial(progress, "searching"),
     )
     patch += rewired(draft, settings, [neuron for each in trained for neuron in each.neurons])
     draft = revision.drafting(patch)
-    answering = _answering(
-        draft, [trigger for each in trained for trigger in each.triggers], settings, progress
-    )
-    return patch + rewired(draft, settings, answering)
+    triggers = [trigger for each in trained for trigger in each.triggers]
+    return patch + rewired(draft, settings, _answering(draft, triggers, settings, progress))
 
 
 def _answering(

@@ -31,8 +31,10 @@ _AFTER = 0.3
 _LOST = 0.2
 # Shares of a neuron's usual strength: the least for a wording that the user gave, and for a made one.
 _GIVEN, _MADE = 0.6, 0.25
+# The least for the fact's own prompt, if all else fails.
 _OWN = 0.35
 _SILENT = -0.03
+# Ever smaller ridges, for a given wording that does not fire.
 _LAST_RESORTS = (0.03, 0.003)
 
 

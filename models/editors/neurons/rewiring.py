@@ -26,7 +26,7 @@ _GAIN = 40
 _STEEPEST = 6
 # Of a layer's neurons. The harm rises steeply beyond the first share, so from there on no new fact is begun.
 # The rest is for the later tokens of the last targets, and for repairs.
-_USUALLY_TAKEN, _MOST_TAKEN = 0.4, 0.85
+_USUALLY_TAKEN, _MOST_TAKEN = 0.5, 0.85
 
 
 @dataclass(frozen=True, eq=False)

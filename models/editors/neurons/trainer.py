@@ -104,8 +104,8 @@ class Trainer:
         for index, subject in enumerate(subjects):
             with_hint, without = (_sites(own[index]) for own in (hinted, unhinted))
             strength = sum((strengths[neuron] for neuron in hints[index]), 0 * live)
-            sites = {*with_hint, *without, *_sites(asked[index])}
-            others = [node for node in range(len(live)) if node not in sites and not strength[node]]
+            others = strength == 0
+            others[[*with_hint, *without, *_sites(asked[index])]] = False
             weights = tagging(states[with_hint], states[without], strength[with_hint], states[others], space)
             output = self._tags @ F.pad(self._codes[subject.name], (1, 0), value=MARKER)
             one = space.one_at(states[[*with_hint, *_sites(asked[index])]])

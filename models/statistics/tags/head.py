@@ -81,10 +81,8 @@ def build_tag_head(need: TagHeadNeed, revision: Revision, progress: Progress) ->
 @torch.enable_grad()
 def _sensitivity(lm: LanguageModel, batches: Sequence[Batch], layer: int) -> Tensor:
     """The Fisher matrix of what enters the block, for the answers."""
-    total, generator = (
-        torch.zeros(lm.width, lm.width, device=lm.device),
-        torch.Generator(lm.device).manual_seed(0),
-    )
+    total = torch.zeros(lm.width, lm.width, device=lm.device)
+    generator = torch.Generator(lm.device).manual_seed(0)
     for batch in batches[: 1 + len(batches) // 4]:
         hidden, at = batch.hidden.clone().requires_grad_(), batch.answering
         with lm.reduced_precision():
