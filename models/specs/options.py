@@ -98,7 +98,7 @@ class HypernetworkOptions(Options):
 
 class PreciseOptions(Options):
     layer: NonNegativeInt | None = None
-    """Where the subject is recognised. One that is too near the answering layer is lowered."""
+    """Where the subject is recognised. It must be below the layer that gives the answer."""
     wordings: Annotated[int, Field(ge=1, le=256)] | None = None
     """How many wordings of each fact are made and trained on."""
     anchors: Annotated[int, Field(ge=5, le=256)] | None = None
