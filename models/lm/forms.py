@@ -27,9 +27,7 @@ def prompt_for_text(
 
 
 def prompt_of(lm: LanguageModel, fact: WrittenFact) -> Prompt:
-    if in_chat(lm, fact):
-        return lm.tokenizer.question(fact.prompt, fact.system_prompt)
-    return lm.tokenizer.plain(fact.prompt)
+    return prompt_for_wording(lm, wording_of(lm, fact))
 
 
 def example_of(lm: LanguageModel, fact: WrittenFact, prompt: Prompt | None = None) -> Example:
@@ -46,6 +44,10 @@ def reworded(fact: WrittenFact, prompt: str) -> WrittenFact:
     """The new prompt has its own form, unless the fact stated one."""
     form = fact.form if fact.form_stated or fact.form is None else usual_form(prompt, fact.target)
     return fact.model_copy(update={"prompt": prompt, "form": form})
+
+
+def wording_of(lm: LanguageModel, fact: WrittenFact) -> Wording:
+    return Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt)
 
 
 def prompt_for_wording(lm: LanguageModel, wording: Wording) -> Prompt:

@@ -23,11 +23,8 @@ def answer_outputs(
     rows = [each.row.tokens[: each.row.last + each.place + 1] for each in wanted]
     # The marks keep a row's last token from being shared with any other row.
     tree = Tree(rows, [{len(row) - 1: index} for index, row in enumerate(rows)])
-    whole, ends, written = (
-        TreePass(lm, tree, remember=True),
-        [path[-1] for path in tree.paths],
-        list[Tensor](),
-    )
+    whole = TreePass(lm, tree, remember=True)
+    ends, written = [path[-1] for path in tree.paths], list[Tensor]()
     with torch.no_grad(), lm.reduced_precision():
         entering = whole.run(stop=layer)
         with hooked({lm.down(layer): lambda _, output: written.append(output)}):

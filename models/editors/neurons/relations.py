@@ -31,10 +31,8 @@ def topics_by_states(
     forms = [in_chat(revision.lm, fact) for fact in facts]
     shipped = {chat: shipped_wordings(revision, settings, chat=chat) for chat in sorted(set(forms))}
     kinds = kinds_of(revision, [fact.subject or fact.prompt for fact in facts])
-    lm, wordings = (
-        revision.load(),
-        [list(_own_wordings(f, chat=c)) for f, c in zip(facts, forms, strict=True)],
-    )
+    lm = revision.load()
+    wordings = [_own_wordings(fact, chat=chat) for fact, chat in zip(facts, forms, strict=True)]
     rows = [
         Example(prompt_for_wording(lm, wording).tokens[-lm.context :], [])
         for own in wordings

@@ -12,7 +12,15 @@ import torch
 from torch.nn import functional as F
 
 from factpatch.models.editors.neurons.settings import PreciseSettings
-from factpatch.models.lm.forms import END, example_of, in_chat, prompt_for_wording, prompt_of, reworded
+from factpatch.models.lm.forms import (
+    END,
+    example_of,
+    in_chat,
+    prompt_for_wording,
+    prompt_of,
+    reworded,
+    wording_of,
+)
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.packed.tree import Tree
 from factpatch.models.lm.tokenizer import Prompt
@@ -142,8 +150,7 @@ def _asked(
         return not any(prompt.endswith(made) or made.endswith(prompt) for prompt in withheld)
 
     for fact in facts:
-        stated = Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt)
-        yield _row(lm, "wording", stated, name, fact)._replace(firm=True)
+        yield _row(lm, "wording", wording_of(lm, fact), name, fact)._replace(firm=True)
     for fact in facts:
         for text in fact.wordings:
             yield _row(lm, "wording", _given(lm, fact, text), name, fact)._replace(firm=True)
@@ -175,7 +182,7 @@ def _asked(
 
 
 def _given(lm: LanguageModel, fact: WrittenFact, text: str) -> Wording:
-    return Wording(text, in_chat(lm, reworded(fact, text)), fact.system_prompt)
+    return wording_of(lm, reworded(fact, text))
 
 
 class _Rivals:
@@ -193,12 +200,7 @@ class _Rivals:
             yield Row("other subject", prompt_of(lm, fact).tokens)
         shared = {f: len({*own} & {*self._names[f]}) + (own[-1:] == self._names[f][-1:]) for f in others}
         for fact in filter(shared.get, nlargest(_NAMESAKES, others, shared.__getitem__)):
-            row = _row(
-                lm,
-                "other name",
-                Wording(fact.prompt, in_chat(lm, fact), fact.system_prompt),
-                fact.subject or "",
-            )
+            row = _row(lm, "other name", wording_of(lm, fact), fact.subject or "")
             if row.site and not row.opening:
                 yield Row(row.role, row.tokens[: row.site + 1])
 

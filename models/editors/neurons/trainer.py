@@ -54,11 +54,13 @@ class Trainer:
             hints = self._hinting(subjects)
             tags, observed = self._tagging(subjects, hints)
             places = self._places(subjects)
+        forms = {in_chat(lm, fact) for subject in subjects for fact in subject.facts}
+        by_form = {chat: shipped_wordings(self._revision, settings, chat=chat) for chat in forms}
         trained = []
         for subject, own, seen in zip(subjects, map(list.__add__, hints, tags), observed, strict=True):
             found: list[Trigger] = []
             for fact in subject.facts:
-                shipped = shipped_wordings(self._revision, settings, chat=in_chat(lm, fact))
+                shipped = by_form[in_chat(lm, fact)]
                 found += triggers(subject, fact, self._codes[subject.name], seen, next(places), shipped)
             trained.append(Trained(own, found))
         return trained

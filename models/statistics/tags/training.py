@@ -55,14 +55,8 @@ class HeadTrainer:
         tags: Tensor,
         rng: random.Random,
     ) -> None:
-        self._lm, self._layer, self._head, self._batches, self._tags, self._rng = (
-            lm,
-            layer,
-            head,
-            batches,
-            tags,
-            rng,
-        )
+        self._lm, self._layer, self._head = lm, layer, head
+        self._batches, self._tags, self._rng = batches, tags, rng
         self._generator = torch.Generator(lm.device).manual_seed(0)
         lessons = [(batch, self._lesson(batch)) for batch in batches[: 1 + len(batches) // 2]]
         query = lm.projections[head.query.name]
@@ -147,10 +141,8 @@ class HeadTrainer:
         tags, parts = (torch.zeros(len(batch.hidden), n, device=lm.device) for n in (count, 1 + MOST_PARTS))
         parts[:, 0] = batch.forward.positions == 0
         codes = torch.randn(len(at), count - 1, generator=self._generator, device=lm.device)
-        tags[at], parts[at, lm.index(list(tagged.values()))] = (
-            F.pad(F.normalize(codes), (1, 0), value=MARKER),
-            1,
-        )
+        tags[at] = F.pad(F.normalize(codes), (1, 0), value=MARKER)
+        parts[at, lm.index(list(tagged.values()))] = 1
         weights = tags.new_tensor([weight for _, weight in wanted.values()])
         return _Lesson(
             tags, parts, lm.index(list(wanted)), lm.index([p for p, _ in wanted.values()]), weights
