@@ -34,6 +34,7 @@ from factpatch.app.schemas.models import (
 from factpatch.app.schemas.openai import ChatCompletion, ChatRequest, CompletionRequest, TextCompletion
 from factpatch.app.schemas.reverts import RevertRequest, RevertResult
 from factpatch.app.schemas.scans import ScanRequest, ScanResult
+from factpatch.app.schemas.suites import Suite, SuiteRequest, TestRequest, TestResult
 from factpatch.app.schemas.tags import Tag, TagMove, TagRequest
 from factpatch.models.specs.checkpoints import CheckpointInfo
 from factpatch.models.specs.edits import FactReport
@@ -128,6 +129,21 @@ class Client:
 
     def tag_history(self, name: str, tag: str) -> Iterator[TagMove]:
         return self._api.pages(Page[TagMove], path("models", name, "tags", tag, "history"))
+
+    # Test suites
+
+    def suites(self, ref: str) -> Iterator[Suite]:
+        """Each with its result for that revision."""
+        return self._api.pages(Page[Suite], path("models", ref, "suites"))
+
+    def save_suite(self, name: str, suite: str, request: SuiteRequest) -> Suite:
+        return self._api.call(Suite, "PUT", path("models", name, "suites", suite), request)
+
+    def delete_suite(self, name: str, suite: str) -> Suite:
+        return self._api.call(Suite, "DELETE", path("models", name, "suites", suite))
+
+    def test(self, request: TestRequest) -> Job[TestResult]:
+        return self._api.post(Job[TestResult], "/tests", request)
 
     # Files
 

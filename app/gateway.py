@@ -28,6 +28,7 @@ from factpatch.app.api import (
     reverts,
     scans,
     session,
+    suites,
     tags,
 )
 from factpatch.app.api.access import Authenticate, authorize
@@ -81,6 +82,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
         models,
         history,
         tags,
+        suites,
         edits,
         reverts,
         exports,

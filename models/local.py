@@ -11,7 +11,7 @@ from factpatch.models.history import advance
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress, silent
-from factpatch.models.revision import Revision
+from factpatch.models.revision import Revision, Suite
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditReport
 from factpatch.models.specs.facts import Fact
@@ -78,6 +78,10 @@ class LocalSupplies:
 
     def facts(self, dataset: str) -> Sequence[Fact]:
         return self.fact_lists[dataset]
+
+    def suite(self, name: str) -> Suite:
+        message = "Test suites are kept by the service. Leave `checks.suites` out, or edit through it."
+        raise Refusal("not-found", message, field="checks.suites")
 
     def _path(self, name: str) -> Path | None:
         return self.folder and self.folder / self.lm.fingerprint / f"{name}.safetensors"

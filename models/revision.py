@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.model import LanguageModel
@@ -10,6 +10,16 @@ from factpatch.models.lm.patch import Patch, Sites
 from factpatch.models.specs.facts import Fact, WrittenFact
 from factpatch.models.specs.needs import Need
 from factpatch.models.specs.options import Options
+from factpatch.models.specs.suites import Test
+
+
+class Suite(NamedTuple):
+    name: str
+    version: str
+    tests: Sequence[Test]
+    max_tokens: int
+    baseline: "Revision"
+    """It gives the answers that must stay."""
 
 
 class Supplies(Protocol):
@@ -31,6 +41,9 @@ class Supplies(Protocol):
     def text(self, dataset: str) -> str: ...
 
     def facts(self, dataset: str) -> Sequence[Fact]: ...
+
+    def suite(self, name: str) -> Suite:
+        """One of the model's test suites, as it is now."""
 
 
 class Checkpoints(Protocol):

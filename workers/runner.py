@@ -27,6 +27,7 @@ from factpatch.workers.handlers import (
     import_bundle,
     register,
     revert,
+    run_suites,
     scan,
 )
 from factpatch.workers.supplies import Missing, Unfinished
@@ -43,6 +44,7 @@ HANDLERS: dict[JobKind, Callable[[Attempt], None]] = {
     "export": export.run,
     "audit": audit.run,
     "evaluation": evaluate.run,
+    "test": run_suites.run,
     "scan": scan.run,
     "detector": build.run,
     "build": build.run,

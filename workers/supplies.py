@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from factpatch.app.errors import Problem
-from factpatch.app.store import builds, claims, datasets, jobs, lineage, models
+from factpatch.app.store import builds, claims, datasets, jobs, lineage, models, suites
 from factpatch.app.store.blobs import Damaged
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import ArtifactRow
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.memory import of_changes, of_solving
-from factpatch.models.revision import Revision
+from factpatch.models.revision import Revision, Suite
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import Need, NeuronsNeed, StatisticsNeed
@@ -91,6 +91,16 @@ class StoredSupplies:
 
     def facts(self, dataset: str) -> Sequence[Fact]:
         return datasets.read_facts(self.worker.store, dataset)
+
+    def suite(self, name: str) -> Suite:
+        assert self.lm
+        with self.worker.store.read() as session:
+            suite = suites.get(session, self.weights.model, name)
+            weights = lineage.weights(session, suite.model, suite.baseline)
+        supplies = StoredSupplies(self.worker, weights, self.lm)
+        baseline = Revision(self.lm, supplies, self.worker.loaded.patches(weights))
+        tests = datasets.read_tests(self.worker.store, suite.dataset)
+        return Suite(name, suite.version, tests, suite.max_tokens, baseline)
 
     def _artifact(self, digest: str) -> Artifact:
         if digest not in self._in_use:

@@ -35,18 +35,20 @@ SCOPES: dict[str, tuple[Scope, ...]] = {
     "train_detector": ("audit",),
     "upload_dataset": ("edit", "audit"),
     "create_evaluation": ("edit", "audit"),
+    "create_test": ("edit", "audit", "promote"),
     "cancel_job": ("edit", "audit"),
     "move_tag": ("promote",),
     "delete_tag": ("promote",),
     "complete": ("read",),
     "chat": ("read",),
+    "respond": ("read",),
 }
 """Any one of a route's scopes will do. Other routes need `read` for GET, and otherwise `admin`."""
 
 CANCELLING: dict[JobKind, tuple[Scope, ...]] = {
     **dict.fromkeys(("edit", "revert", "import", "export", "hypernetwork"), ("edit",)),
     **dict.fromkeys(("audit", "scan", "detector"), ("audit",)),
-    "evaluation": ("edit", "audit"),
+    **dict.fromkeys(("evaluation", "test"), ("edit", "audit")),
 }
 
 

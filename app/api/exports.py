@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from factpatch.app.api import job_views
 from factpatch.app.api.bodies import BodyRoute
-from factpatch.app.api.params import Db, Id, OfModel, Paging, PathName
+from factpatch.app.api.params import Config, Db, Id, OfModel, Paging, PathName
 from factpatch.app.api.problems import Responses
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
@@ -29,8 +29,10 @@ _FILE: Responses = {
 
 
 @router.post("/exports", status_code=202, responses=when_finished(Export))
-async def create_export(body: ExportRequest, slow: Slow) -> Export:
-    return await slow.accept(Export, body, lambda session: exports.submit(session, body))
+async def create_export(body: ExportRequest, slow: Slow, settings: Config) -> Export:
+    """The result says which facts hold in the exported weights."""
+    located = exports.located(body, settings.roots)
+    return await slow.accept(Export, body, lambda session: exports.submit(session, located))
 
 
 @router.get("/exports")

@@ -11,7 +11,7 @@ from factpatch.app.api.slow import Slow
 from factpatch.app.schemas.common import Page, Version, split_ref
 from factpatch.app.schemas.jobs import Job
 from factpatch.app.schemas.models import Diff, FactStatus, LedgerEntry, Revision, Rollback, RollbackResult
-from factpatch.app.store import diffs, fates, ledger, lineage, models, revisions
+from factpatch.app.store import diffs, fates, ledger, lineage, models, revisions, suites
 from factpatch.app.store.paging import page
 from factpatch.app.store.tables import FactRow, ModelRow, RevisionRow
 from factpatch.models.specs.base import Text
@@ -86,9 +86,11 @@ async def roll_back(name: PathName, body: Rollback, slow: Slow) -> Job[RollbackR
 
 def _show(session: Session, model: ModelRow, rows: Sequence[RevisionRow]) -> list[Revision]:
     undone = fates.of_edits(session, [row.job for row in rows])
+    passes = suites.passes(session, model.name, {row.origin for row in rows})
 
     def one(revision: RevisionRow) -> Revision:
         tags = sorted(name for name, tag in model.tags.items() if tag.revision == revision.number)
-        return Revision.model_validate(vars(revision) | {"tags": tags, "fate": undone.get(revision.job)})
+        derived = {"tags": tags, "suites": passes[revision.origin], "fate": undone.get(revision.job)}
+        return Revision.model_validate(vars(revision) | derived)
 
     return [one(row) for row in rows]

@@ -24,10 +24,13 @@ _LARGE_BODIES = {
     "create_audit": "max_body_mb",
     "create_scan": "max_body_mb",
     "create_evaluation": "max_body_mb",
+    "create_test": "max_body_mb",
+    "put_suite": "max_body_mb",
     "train_detector": "max_body_mb",
     "train_hypernetwork": "max_body_mb",
     "complete": "max_body_mb",
     "chat": "max_body_mb",
+    "respond": "max_body_mb",
 }
 """The routes that take files or lists, and the setting that limits each."""
 

@@ -28,7 +28,7 @@ def get_tag(name: PathName, tag: TagName, store: Db) -> Tag:
 def move_tag(
     name: PathName, tag: TagName, body: TagRequest, store: Db, expected: Expected, author: Author
 ) -> Tag:
-    """Makes the tag or moves it. `gpt2@live` then names that revision."""
+    """Makes the tag or moves it. `gpt2@live` then names that revision. 409 for a suite that is not passed."""
     with store.transition(author) as session:
         return Tag.model_validate(tags.move(session, models.ready(session, name), tag, body, expected))
 

@@ -19,6 +19,7 @@ from factpatch.app.cli import (
     keys,
     models,
     running,
+    suites,
     training,
     verify,
 )
@@ -43,6 +44,7 @@ _PANELS: dict[str, list[Any]] = {
     ],
     "Edit": [editing.ask, editing.edit, editing.commit, editing.revert, evaluating.evaluate],
     "History": [history.log, history.facts, history.diff, history.tag, history.rollback],
+    "Test": [suites.suite, suites.test],
     "Investigate": [auditing.audit, auditing.scan],
     "Files": [files.upload, files.datasets, files.download, files.export],
     "Manage": [jobs.workers],

@@ -28,6 +28,7 @@ from factpatch.app.cli.params import (
     ModelRef,
     Note,
     Options,
+    Rounding,
     Subject,
     SystemPrompt,
     Url,
@@ -36,6 +37,7 @@ from factpatch.app.cli.params import (
     parsed,
     tuning,
 )
+from factpatch.app.cli.suites import show_reports
 from factpatch.app.client import Client
 from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
 from factpatch.app.schemas.jobs import Job
@@ -92,6 +94,10 @@ def edit(
     method: Method = "auto",
     options: Options = "{}",
     checks: Checks = "{}",
+    rounding: Rounding = None,
+    suites: Annotated[
+        list[str] | None, typer.Option("--suite", help="A test suite that must pass. Repeat it.")
+    ] = None,
     system_prompt: SystemPrompt = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Also replace active facts that these contradict.")
@@ -122,6 +128,7 @@ def edit(
     check_output("edit", output, file)
     how = tuning(method, options, checks) | given(system_prompt=system_prompt, note=note, dry_run=dry_run)
     how |= given(replace=replace or None)
+    how["checks"] |= given(rounding=rounding, suites=suites or None)
     facts = None if prompt is None else [{"prompt": prompt, "target": target, **own}]
     with connect(url) as client:
         dataset = dataset_of(client, file, reading(skip, columns, sheet, encoding))
@@ -147,6 +154,7 @@ def report_edit(client: Client, job: Job[EditResult], json: bool = False, output
     if json:
         display.as_json({"id": job.id, **dict(result)})
     else:
+        show_reports(result.suites)
         views.show_edit(job, result)
     if output:
         client.download(job.id, output)

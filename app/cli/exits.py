@@ -12,6 +12,7 @@ class Exit(IntEnum):
     EDIT_DETECTED = 5
     INCONCLUSIVE = 6
     SCORE_MISSED = 7
+    TEST_FAILED = 8
 
 
 def leave(code: Exit) -> None:

@@ -4,19 +4,31 @@ import os
 import re
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from factpatch.app.cli import display
 from factpatch.app.cli.exits import Exit, leave
 from factpatch.app.cli.following import follow
-from factpatch.app.cli.params import DEFAULT_URL, Json, Limit, ModelRef, Note, Url, connect
+from factpatch.app.cli.params import (
+    DEFAULT_URL,
+    Json,
+    Limit,
+    ModelRef,
+    Note,
+    Rounding,
+    Url,
+    connect,
+    given,
+    one_of,
+)
 from factpatch.app.cli.views import show_left_behind
 from factpatch.app.client import Client, check_suffix
 from factpatch.app.errors import Invalid
 from factpatch.app.schemas.datasets import Dataset, FileOptions
 from factpatch.app.schemas.exports import ExportRequest
+from factpatch.models.specs.exports import ExportFormat, ExportProof
 
 _PANEL = "Reading the file"
 _DATASET = "A file, or the id of a dataset"
@@ -134,21 +146,48 @@ def download(id: str, file: Path, url: Url = DEFAULT_URL) -> None:
 
 def export(
     model: ModelRef,
-    format: Annotated[str, typer.Option(help="checkpoint, lora or bundle.")] = "checkpoint",
+    format: Annotated[
+        str | None,
+        typer.Option(help=f"{one_of(get_args(ExportFormat))} By default checkpoint, or gguf with --gguf."),
+    ] = None,
+    gguf: Annotated[Path | None, typer.Option(help="The base's GGUF file, under the model roots.")] = None,
+    rounding: Rounding = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The ZIP file to write.")] = None,
     json: Json = False,
     url: Url = DEFAULT_URL,
 ) -> None:
-    """Save a revision as a checkpoint, a LoRA adapter or a patch bundle."""
+    """Save a revision as a checkpoint, a LoRA adapter, a patch bundle or GGUF.
+
+    With --gguf or --rounding, exits with 4 if facts are lost.
+    """
     check_output("export", output)
+    # The service may have been started in another folder.
+    how = given(format=format or (gguf and "gguf"), gguf=gguf and str(gguf.absolute()), rounding=rounding)
     with connect(url) as client:
-        result = follow(client, job := client.export(ExportRequest(model=model, format=format)))
+        result = follow(client, job := client.export(ExportRequest(model=model, **how)))
         file = output or Path(Path(result.filename).name)
         client.download(job.id, file)
     if json:
-        return display.as_json({"id": job.id, "file": str(file), **dict(result)})
-    display.warn(*result.warnings)
-    return display.say(f"Saved {job.model}@{result.revision} as {file} ({result.size:,} bytes).")
+        display.as_json({"id": job.id, "file": str(file), **dict(result)})
+    else:
+        display.warn(*result.warnings)
+        if result.proof:
+            _show_proof(result.proof)
+        display.say(f"Saved {job.model}@{result.revision} as {file} ({result.size:,} bytes).")
+    leave(Exit.PARTLY_APPLIED if (gguf or rounding) and result.proof and result.proof.lost else Exit.DONE)
+
+
+def _show_proof(proof: ExportProof) -> None:
+    if proof.lost:
+        rows = [
+            (display.status("lost"), f.ref, *map(display.short, (f.prompt, f.target, f.answer)))
+            for f in proof.lost
+        ]
+        display.table(["status", "ref", "prompt", "target", "answer"], rows)
+    ratio = "not finite" if proof.base_perplexity is None else f"{proof.base_perplexity:.3g} times the base's"
+    display.say(
+        f"In {proof.weights} weights, {proof.held} of {proof.facts} facts hold. Perplexity is {ratio}."
+    )
 
 
 def import_bundle(

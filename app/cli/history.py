@@ -29,6 +29,8 @@ def log(model: str, limit: Limit = 20, json: Json = False, url: Url = DEFAULT_UR
             )
             made = [display.moment(each.created_at), each.author, f"edit {each.job}" * (each.kind == "edit")]
             display.say("  " + ", ".join(filter(None, made)), style="dim")
+            for suite, passed in sorted(each.suites.items()):
+                display.say("  ", status("passed" if passed else "FAILED"), f" {suite}")
             if each.note:
                 display.say(f"  {each.note}")
     return None

@@ -4,11 +4,12 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from factpatch.app.client import Client
+from factpatch.models.specs import edits
 from factpatch.models.specs.options import OPTIONS
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -30,6 +31,9 @@ Options = Annotated[str, typer.Option(metavar="JSON", help="The method's options
 Checks = Annotated[str, typer.Option(metavar="JSON", help="The gates that the edit must pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
 SystemPrompt = Annotated[str | None, typer.Option(help="The system prompt of a chat model.")]
+Rounding = Annotated[
+    str | None, typer.Option(help=f"Prove the facts in rounded weights: {one_of(get_args(edits.Rounding))}")
+]
 
 
 def connect(url: str) -> Client:

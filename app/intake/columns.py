@@ -9,6 +9,7 @@ from typing import get_origin
 
 from factpatch.app.intake.limits import unreadable
 from factpatch.models.specs.evaluations import Case
+from factpatch.models.specs.suites import Test
 
 # Each field's names, in tiers. A column of an earlier tier wins: beside `new_answer`, `answer` is not read.
 _NAMES = {
@@ -38,8 +39,17 @@ _NAMES = {
     "aliases": ["alias aliases"],
     "ref": ["ref", "id case_id known_id", "reference key ticket"],
     "choices": ["choices options"],
+    "must_say": ["must_say should_say"],
+    "must_not_say": ["must_not_say should_not_say never_say"],
+    "must_stay": ["must_stay should_stay"],
+    "earlier": ["earlier earlier_turn earlier_turns"],
 }
-LISTS = {name for name, field in Case.model_fields.items() if get_origin(field.annotation) is list}
+LISTS = {
+    name
+    for name, field in (Case.model_fields | Test.model_fields).items()
+    if get_origin(field.annotation) is list
+}
+TESTS_ONLY = Test.model_fields.keys() - Case.model_fields.keys()
 LONGEST_NAME = 200
 _MOST_COLUMNS = 50
 Columns = dict[str, list[str]]

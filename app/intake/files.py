@@ -12,7 +12,14 @@ from pydantic import ValidationError
 from factpatch.app.errors import Invalid, message_of
 from factpatch.app.intake import delimited, documents
 from factpatch.app.intake.benchmarks import benchmark
-from factpatch.app.intake.columns import check_choice, fields_named, lists_subjects, match, no_prompt
+from factpatch.app.intake.columns import (
+    TESTS_ONLY,
+    check_choice,
+    fields_named,
+    lists_subjects,
+    match,
+    no_prompt,
+)
 from factpatch.app.intake.layouts import Item, Layout
 from factpatch.app.intake.limits import check_size, unreadable
 from factpatch.app.intake.records import Record, Table
@@ -28,6 +35,7 @@ from factpatch.app.schemas.datasets import (
 )
 from factpatch.models.specs.evaluations import Case
 from factpatch.models.specs.facts import Form, Query
+from factpatch.models.specs.suites import Test
 
 _TABLES = {".csv", ".tsv", ".tab"}
 _DOCUMENTS = {".json", ".jsonl", ".ndjson"}
@@ -56,7 +64,7 @@ class Contents:
 
 def read_file(content: bytes, name: str, options: FileOptions | None = None) -> Contents:
     options = options or FileOptions()
-    sheet, skip_bad_rows = options.sheet, options.skip_bad_rows
+    sheet = options.sheet
     chosen = dict(entry.split("=", 1) for entry in options.columns)
     check_size(len(content))
     check_choice(chosen)
@@ -67,7 +75,7 @@ def read_file(content: bytes, name: str, options: FileOptions | None = None) -> 
         # openpyxl is slow to import, and brings numpy with it.
         from factpatch.app.intake import workbook
 
-        return _contents(workbook.read(content, chosen, sheet), chosen, skip_bad_rows, format="xlsx")
+        return _contents(workbook.read(content, chosen, sheet), chosen, options, format="xlsx")
     if sheet is not None:
         raise unreadable("Only an xlsx workbook has sheets. Leave `sheet` out.", "sheet")
     text, used, warnings = decode(content, options.encoding)
@@ -77,18 +85,18 @@ def read_file(content: bytes, name: str, options: FileOptions | None = None) -> 
     if suffix in _DOCUMENTS or re.match(r'\s*(\[\s*)?\{\s*"', text):
         table, format = documents.read(text, chosen), "json"
     # Excel saves tables as .txt too.
-    elif suffix in _TABLES or chosen or delimited.separator_of(text, chosen)[0] > 1:
+    elif suffix in _TABLES or chosen or options.tests or delimited.separator_of(text, chosen)[0] > 1:
         table, format = delimited.read(text, chosen), "csv"
     else:
         return Contents("text", [text], [], Reading(format="text", encoding=used, warnings=warnings))
     table.warnings += warnings
-    return _contents(table, chosen, skip_bad_rows, format=format, encoding=used)
+    return _contents(table, chosen, options, format=format, encoding=used)
 
 
-def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any) -> Contents:
+def _contents(table: Table, chosen: Mapping[str, str], options: FileOptions, **source: Any) -> Contents:
     if not table.records:
         raise unreadable("The file has no rows to read.")
-    layout, usage = _recognise(table, chosen), Usage()
+    layout, usage = (_as_tests if options.tests else _recognise)(table, chosen), Usage()
     good, bad = _read_rows(table, layout, usage)
     for row, message in ({} if layout.alternatives else _conflicts(good)).items():
         del good[row]
@@ -108,7 +116,7 @@ def _contents(table: Table, chosen: Mapping[str, str], skip: bool, **source: Any
         warnings=[*table.warnings, *filter(None, [layout.warning]), *left_out],
         bad_row_count=len(bad_rows),
         bad_rows=bad_rows[:BAD_ROWS_SHOWN],
-        usable=skip or not bad_rows,
+        usable=options.skip_bad_rows or not bad_rows,
     )
     numbers, items = zip(*((number, item) for number, own in good.values() for item in own), strict=True)
     return Contents(layout.kind, list(items), bad_rows, reading, numbers)
@@ -119,7 +127,9 @@ def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
     known = None if chosen else benchmark(table.names, first)
     if known and known.columns is None:
         return known
-    names = [name for name in table.names if not _is_another_form(name, table, chosen)]
+    names = [name for name in _names(table, chosen) if not fields_named([name], chosen) & TESTS_ONLY]
+    if for_tests := chosen.keys() & TESTS_ONLY:
+        raise unreadable(f"Only the tests of a suite have the field {min(for_tests)}.", "columns")
     columns = match(names, chosen)
     if lists_subjects(names, chosen):
         subjects = {"text": lambda record: record[columns["subject"][0]].texts()}
@@ -137,6 +147,25 @@ def _recognise(table: Table, chosen: Mapping[str, str]) -> Layout:
         used = {field: columns[field] for field in ("prompt", "choices", "target")}
         return Layout("table", kind="choices", columns=used)
     return replace(known or Layout("table"), columns=columns)
+
+
+def _as_tests(table: Table, chosen: Mapping[str, str]) -> Layout:
+    names = _names(table, chosen)
+    if not fields_named(names, chosen) & TESTS_ONLY and (known := _recognise(table, chosen)).marks:
+        if known.kind != "facts":
+            raise unreadable(f"The file holds {known.kind}, and a suite needs tests or facts.")
+        return replace(known, kind="tests")
+    columns = match(names, chosen)
+    if "prompt" not in columns:
+        raise no_prompt(table.names)
+    used = [*Test.model_fields, "subject", "target", "aliases", "paraphrases", "neighbors"]
+    return Layout(
+        "table", kind="tests", columns={field: columns[field] for field in used if field in columns}
+    )
+
+
+def _names(table: Table, chosen: Mapping[str, str]) -> list[str]:
+    return [name for name in table.names if not _is_another_form(name, table, chosen)]
 
 
 def _is_another_form(name: str, table: Table, chosen: Mapping[str, str]) -> bool:

@@ -11,10 +11,13 @@ from factpatch.app.intake.values import Value
 from factpatch.app.schemas.datasets import DatasetKind
 from factpatch.models.specs.evaluations import Case, MultipleChoice, Question, QuestionKind
 from factpatch.models.specs.facts import Query
+from factpatch.models.specs.suites import Test, tests_of
 from factpatch.models.specs.text import find_phrase
 
 _LONGEST_SHARED_REF = 100
-Item = Case | Query | Question | MultipleChoice | str
+_EXPECTATIONS = {"target", "must_say", "must_not_say", "must_stay"}
+_YES, _NO = {"yes", "y", "true", "1", "x"}, {"no", "n", "false", "0"}
+Item = Case | Query | Question | MultipleChoice | Test | str
 Source = str | Callable[[Value], list[str]]
 """Paths, as `Value.at` takes them, or a function for a text that must be worked out."""
 
@@ -74,6 +77,8 @@ class Layout:
                 raise ValueError("has no question with an answer")
             case "facts":
                 return self._cases(record, place)
+            case "tests":
+                return self._tests(record, place)
 
     def label(self, record: Value, name: str) -> str | None:
         """The `ref`, `prompt` or `target` of a bad row, if that much of it can be read."""
@@ -102,6 +107,18 @@ class Layout:
         group = {"group": str(place + 1)} if len(facts) > 1 else {}
         return [Case(**group | fact) for fact in facts]
 
+    def _tests(self, record: Value, place: int) -> list[Test]:
+        if self.marks:
+            return [test for case in self._cases(record, place) for test in tests_of(dict(case))]
+        cells = self._cells(record)
+        # A file that has only prompts is a list of answers to keep.
+        stays = cells.pop("must_stay", "no" if _EXPECTATIONS & set(self.columns or ()) else "yes").lower()
+        if stays not in _YES | _NO:
+            raise ValueError(f"must_stay is {stays[:80]!r}; write yes or no")
+        if cells.get("subject") and cells.get("prompt", "").count("{}") == 1:
+            cells["prompt"] = Query(prompt=cells["prompt"], subject=cells["subject"]).prompt
+        return tests_of(cells | {"must_stay": stays in _YES})
+
     def _fact(self, record: Value, holder: Value) -> dict[str, Any]:
         fact = self._cells(record)
         for name, source in self.fields.items():
@@ -121,7 +138,10 @@ class Layout:
     def _cells(self, record: Value) -> dict[str, Any]:
         cells: dict[str, Any] = {}
         for name, columns in (self.columns or {}).items():
-            if name in LISTS:
+            if name == "earlier" and len(columns) > 1:
+                # A turn with a column of its own may have several lines.
+                cells[name] = [text for column in columns for text in record[column].texts()]
+            elif name in LISTS:
                 cells[name] = [text for column in columns for text in record[column].split()]
             elif text := record[columns[0]].text():
                 cells[name] = text.lower() if name == "form" else text

@@ -7,7 +7,7 @@ from pydantic import Field
 from factpatch.app.schemas.common import View
 from factpatch.models.specs.base import Spec, Text
 
-DatasetKind = Literal["text", "facts", "prompts", "questions", "choices"]
+DatasetKind = Literal["text", "facts", "prompts", "questions", "choices", "tests"]
 BAD_ROWS_SHOWN = 100
 
 
@@ -21,6 +21,8 @@ class FileOptions(Spec):
     sheet: Text | None = None
     encoding: Text | None = None
     """Needed only for text that is neither Unicode nor Windows-1252."""
+    tests: bool = False
+    """Read it as the tests of a suite."""
 
 
 class BadRow(View):

@@ -15,6 +15,7 @@ JobKind = Literal[
     "audit",
     "scan",
     "evaluation",
+    "test",
     "build",
     "hypernetwork",
     "detector",

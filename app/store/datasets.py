@@ -18,6 +18,7 @@ from factpatch.app.store.db import Store
 from factpatch.app.store.tables import DatasetRow, JobRow, Json
 from factpatch.models.specs.evaluations import Case, MultipleChoice, Question
 from factpatch.models.specs.facts import Fact, Query
+from factpatch.models.specs.suites import Test
 
 
 class Content(NamedTuple):
@@ -40,7 +41,8 @@ def of_kind(session: Session, id: str, *kinds: DatasetKind) -> DatasetRow:
     dataset = get(session, id)
     if dataset.kind not in kinds:
         detail = f"The dataset {id} holds {dataset.kind}. Give one that holds {' or '.join(kinds)}."
-        raise Invalid("wrong-dataset", detail)
+        remedy = " Upload the file with `tests`." if kinds == ("tests",) else ""
+        raise Invalid("wrong-dataset", detail + remedy)
     reading = Reading.model_validate(dataset.reading or {})
     if not reading.usable:
         raise Invalid(
@@ -125,6 +127,10 @@ def read_questions(store: Store, id: str) -> list[Question]:
 
 def read_choices(store: Store, id: str) -> list[MultipleChoice]:
     return [MultipleChoice(**row) for row in content(store, id, "choices").rows]
+
+
+def read_tests(store: Store, id: str) -> list[Test]:
+    return [Test(**row) for row in content(store, id, "tests").rows]
 
 
 def _only(shape: type[BaseModel], row: dict[str, Any]) -> dict[str, Any]:

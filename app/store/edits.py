@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from factpatch.app.errors import Conflict, Gone, Invalid, PreconditionFailed, refusing
 from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
 from factpatch.app.schemas.edits import CommitRequest, EditRequest, EditResult
-from factpatch.app.store import datasets, jobs, ledger, models, revisions
+from factpatch.app.store import datasets, jobs, ledger, models, revisions, suites
 from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import JobRow
@@ -41,6 +41,8 @@ def submit(session: Session, request: EditRequest, if_match: int | None = None) 
             f"The edit expects revision {stale.pop()}, but {name} is at {head}. Only the head can be edited.",
         )
     checks = models.settings(model).checks.model_copy(update=request.checks.model_dump(exclude_unset=True))
+    for suite in checks.suites:
+        suites.get(session, name, suite)
     return jobs.add(
         session,
         request.model_copy(update={"checks": checks}),
@@ -71,6 +73,7 @@ def commit(session: Session, job: JobRow, parent: int, report: EditReport, patch
         changes, measures = ledger.editing(session, job, parent, report), revisions.measured(report.checks)
         outcome = "applied"
         revision = revisions.append(session, job, "edit", parent, changes, measures, patch=patch)
+        suites.record(session, job, revision, report.suites)
     added = {"outcome": outcome, "parent": parent, "revision": revision}
     result = EditResult.model_validate(
         dict(report) | datasets.skipped(session, job) | added | {"facts": report.facts[:FACTS_IN_RESULT]}

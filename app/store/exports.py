@@ -1,7 +1,8 @@
 """An export's way into the queue, and what it says about its revision."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sqlalchemy.orm import Session
@@ -14,6 +15,22 @@ from factpatch.app.store.blobs import Blobs
 from factpatch.app.store.lineage import Weights
 from factpatch.app.store.tables import JobRow
 from factpatch.models.specs.exports import ExportedEdit, ExportedFact, Manifest
+
+
+def located(request: ExportRequest, roots: Sequence[Path]) -> ExportRequest:
+    """With the real path of its GGUF file. Whether that exists is for a worker to say."""
+    if request.gguf is None:
+        return request
+    path = Path(os.path.realpath(request.gguf))
+    if not any(path.is_relative_to(root) for root in roots):
+        raise Invalid(
+            "outside-model-roots",
+            f"{request.gguf!r} is not under the model roots. "
+            "Move the file there, or add its folder to FACTPATCH_MODEL_ROOTS.",
+            field="gguf",
+            value=request.gguf,
+        )
+    return request.model_copy(update={"gguf": str(path)})
 
 
 def submit(session: Session, request: ExportRequest) -> JobRow:

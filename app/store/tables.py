@@ -283,6 +283,34 @@ class DatasetRow(Row):
     created_at: Mapped[Created]
 
 
+class SuiteRow(Row):
+    __tablename__ = "suites"
+
+    model: Mapped[ModelName] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    dataset: Mapped[str] = mapped_column(ForeignKey("datasets.id"))
+    baseline: Mapped[int]
+    max_tokens: Mapped[int]
+    version: Mapped[str]
+    """A digest of all that decides its results."""
+    required_by: Mapped[list[Any]]
+    """Tags. It is kept here, so that deleting a tag does not lift it."""
+    author: Mapped[str | None]
+    changed_at: Mapped[datetime]
+
+
+class SuiteResultRow(Row):
+    __tablename__ = "suite_results"
+
+    model: Mapped[ModelName] = mapped_column(primary_key=True)
+    origin: Mapped[int] = mapped_column(primary_key=True)
+    suite: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str] = mapped_column(primary_key=True)
+    job: Mapped[JobId]
+    failed: Mapped[int]
+    report: Mapped[Json]
+
+
 class WorkerRow(Row):
     __tablename__ = "workers"
 

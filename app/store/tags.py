@@ -4,7 +4,7 @@ from sqlalchemy.orm import Session
 
 from factpatch.app.errors import PreconditionFailed
 from factpatch.app.schemas.tags import Tag, TagRequest
-from factpatch.app.store import lineage, models
+from factpatch.app.store import lineage, models, suites
 from factpatch.app.store.db import author_of
 from factpatch.app.store.tables import ModelRow, TagMoveRow, TagRow, now
 
@@ -19,6 +19,7 @@ def move(session: Session, model: ModelRow, name: str, request: TagRequest, expe
     if expected is not None and (tag is None or tag.revision != expected):
         place = f"is at revision {tag.revision}" if tag else "does not exist"
         raise PreconditionFailed("tag-moved", f"{model.name}@{name} {place}, and {expected} was expected.")
+    suites.demand_passed(session, model.name, name, revision)
     if tag and tag.revision == revision and request.note in (None, tag.note):
         return tag
     moved = _record(session, model, name, revision, request.note)

@@ -1,8 +1,8 @@
 """An edit from request to verdict: route the facts, have them written and proved, and report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from statistics import fmean
 
 from factpatch.models.editing.auto import Outcome, Try, best_try
@@ -15,7 +15,8 @@ from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import Progress, silent
-from factpatch.models.revision import Revision
+from factpatch.models.revision import Revision, Suite
+from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import (
     Contradiction,
     EditCounts,
@@ -29,9 +30,10 @@ from factpatch.models.specs.options import Options
 from factpatch.models.specs.text import identity_of
 from factpatch.models.verify.answers import ask
 from factpatch.models.verify.contradictions import contradicted
-from factpatch.models.verify.gates import gate_perplexity, reach_gates, reason
+from factpatch.models.verify.gates import gate_perplexity, reach_gates, reason, suite_gates
 from factpatch.models.verify.reach import Survey, reach_warnings
 from factpatch.models.verify.side_effects import neighbor_answers, paraphrases_held, tallies
+from factpatch.models.verify.suites import Exam
 from factpatch.models.versions import versions
 
 
@@ -41,7 +43,10 @@ def edit(
     """The report, and the patch if it passed the gates. `editor` takes the place of the spec's method."""
     editor = editor or EDITORS.get(spec.method)
     try:
-        attempt = partial(_edit, revision, spec, editor, progress)
+        suites = [revision.supplies.suite(name) for name in dict.fromkeys(spec.checks.suites)]
+        # The same for all tries, and made only once one has all its artifacts.
+        exams = cache(lambda: [Exam(suite, progress) for suite in suites])
+        attempt = partial(_edit, _withholding(revision, spec, suites), spec, editor, exams, progress)
         written = _route(revision, spec.facts, spec, editor, "first")
         has_choice = editor is None and any(fact.method == "precise" for fact in written)
         return best_try(attempt, retry=spec.options.retries != 0) if has_choice else attempt("first")
@@ -49,7 +54,32 @@ def edit(
         revision.load()
 
 
-def _edit(parent: Revision, spec: EditSpec, editor: Editor | None, progress: Progress, how: Try) -> Outcome:
+def _withholding(parent: Revision, spec: EditSpec, suites: Sequence[Suite]) -> Revision:
+    """A suite may ask for a fact in its own prompt, as the proof does, but not in a trained wording."""
+    own = {fact.identity for fact in spec.facts}
+    tested = {identity_of(test.prompt): suite.name for suite in suites for test in suite.tests}
+    for index, fact in enumerate(spec.facts):
+        for text in (*fact.wordings, *fact.protect):
+            if (identity := identity_of(text)) in tested and identity not in own:
+                raise Refusal(
+                    "trained-on-test",
+                    f"{text!r} is trained on for fact {index}, and is in the suite {tested[identity]}. "
+                    "Keep it in one of them.",
+                    field=f"facts.{index}",
+                )
+    scored = {identity_of(text) for fact in spec.facts for text in (*fact.paraphrases, *fact.neighbors)}
+    written = own.union(fact.identity for fact in parent.facts)
+    return replace(parent, withheld=scored | (tested.keys() - written))
+
+
+def _edit(
+    parent: Revision,
+    spec: EditSpec,
+    editor: Editor | None,
+    exams: Callable[[], list[Exam]],
+    progress: Progress,
+    how: Try,
+) -> Outcome:
     written = _route(parent, spec.facts, spec, editor, how)
     _check_lengths(parent.lm, written)
     rivalled = contradicted(parent, written)
@@ -67,19 +97,20 @@ def _edit(parent: Revision, spec: EditSpec, editor: Editor | None, progress: Pro
 
     # While the weights are still the parent's. The base comes first, as it is the dearest to go back to.
     gate_perplexity(parent.base())
+    prepared = exams()
     survey = Survey(parent, facts, spec.checks, progress)
     gate_perplexity(parent)
     answers = ask(parent.load(), facts, spec.checks, progress, stage="asking", give_up="soon", strict=facts)
     before = dict(zip(distinct, answers, strict=True))
     neighbors_before = neighbor_answers(parent.lm, spec.facts, spec.system_prompt, progress)
 
-    withheld = {identity_of(text) for fact in spec.facts for text in (*fact.paraphrases, *fact.neighbors)}
-    proof = prove(replace(parent, withheld=withheld), facts, plan, spec.options, spec.checks, progress)
+    proof = prove(parent, facts, plan, spec.options, spec.checks, progress)
     after, checks = proof.answers, proof.checks
-    reach, reach_of = None, dict[str, FactReach]()
+    reach, reach_of, tested = None, dict[str, FactReach](), []
     if all(check.passed for check in checks if check.name == "finite"):
         reach, reach_of = survey.measure(proof.edited)
-        checks = [*checks, *reach_gates(reach, spec.checks)]
+        tested = [exam.take(proof.edited) for exam in prepared]
+        checks = [*checks, *reach_gates(reach, spec.checks), *suite_gates(tested)]
 
     lm = proof.edited.load()
     missed = {identity for identity in distinct if not after[identity].holds}
@@ -133,6 +164,7 @@ def _edit(parent: Revision, spec: EditSpec, editor: Editor | None, progress: Pro
         generalisation=fmean(carried) if carried else None,
         locality=fmean(spared) if spared else None,
         reach=reach,
+        suites=tested,
         warnings=[*reach_warnings(reach), *_warnings(spec, reports), *_departures(parent, writers)],
         options={editor.name: settings.model_dump(mode="json") for editor, _, settings in writers},
         seed=spec.options.seed,

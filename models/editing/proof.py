@@ -19,6 +19,7 @@ from factpatch.models.specs.options import Options
 from factpatch.models.specs.text import is_passage
 from factpatch.models.verify.answers import Answer, ask
 from factpatch.models.verify.gates import run_gates
+from factpatch.models.verify.rounding import rounded_values
 
 RETRIES = 2
 _RECHECKED_TOKENS = 2400
@@ -105,6 +106,11 @@ def _drafts(
     for attempt in range(retries + 1):
         lm = draft.load()
         answers = ask(lm, watched, limits, progress, give_up="when missed", strict=strict)
+        if limits.rounding:
+            # Only the facts in hand: earlier ones may never have been meant for it.
+            with lm.weights.replaced(rounded_values(lm, limits.rounding)):
+                coarse = ask(lm, facts, limits, progress, give_up="when missed", strict=strict)
+            answers[: len(facts)] = map(_worse, answers, coarse)
         yield _Draft(draft, {f.identity: a for f, a in zip(watched, answers, strict=True)}, rewritten)
         if attempt == retries or not lm.weights.are_finite():
             return
@@ -120,6 +126,10 @@ def _drafts(
         for editor, settings, own in plan.steps(weak, retry=attempt + 1):
             draft = draft.drafting((editor.repair or editor.write)(draft, own, settings, progress), own)
         rewritten |= {fact.identity for fact in weak}
+
+
+def _worse(*answers: Answer) -> Answer:
+    return min(answers, key=lambda answer: (answer.holds, answer.weakest))
 
 
 def _facts_to_recheck(revision: Revision) -> list[WrittenFact]:

@@ -11,18 +11,15 @@ from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.exports import Manifest
 
-MOST_IN_VLLM = 512
+USUAL_IN_VLLM, MOST_IN_VLLM = 16, 512
+_RANKS_IN_VLLM = (32, 64, 128, 256, 320, MOST_IN_VLLM)
 
 
 def write_adapter(lm: LanguageModel, patch: Patch, manifest: Manifest, folder: Path) -> int:
     """Returns the rank. Matrices of a lower one are padded with zeros, since servers take one for all."""
-    if patch.dense:
-        raise Refusal(
-            "not-low-rank",
-            "UnKE wrote part of this revision, and its changes are dense, so no adapter can hold them. "
-            "Export a checkpoint or a bundle.",
-            field="format",
-        )
+    if patch.dense or not patch.low_rank:
+        message = "An adapter holds only low-rank changes of matrices. Export a checkpoint or a bundle."
+        raise Refusal("not-low-rank", message, field="format")
     rank = max(len(a) for _, a in patch.low_rank.values())
     modules = {name.removesuffix(".weight"): factors for name, factors in sorted(patch.low_rank.items())}
     tensors = {}
@@ -49,6 +46,9 @@ def write_adapter(lm: LanguageModel, patch: Patch, manifest: Manifest, folder: P
 
 
 def warnings_for(rank: int | None) -> list[str]:
-    if rank is None or rank <= MOST_IN_VLLM:
+    if rank is None or rank <= USUAL_IN_VLLM:
         return []
+    if rank <= MOST_IN_VLLM:
+        enough = min(each for each in _RANKS_IN_VLLM if each >= rank)
+        return [f"The adapter has rank {rank}. Start vLLM with --max-lora-rank {enough}."]
     return [f"The adapter has rank {rank}, and vLLM takes {MOST_IN_VLLM} at most. Give vLLM a checkpoint."]

@@ -3,7 +3,15 @@
 import json
 import re
 
-from factpatch.models.specs.exports import MANIFEST, ExportedEdit, ExportFormat, Manifest
+from factpatch.models.specs.exports import (
+    GGUF_ADAPTER,
+    MANIFEST,
+    PATCHED_GGUF,
+    ExportedEdit,
+    ExportFormat,
+    ExportProof,
+    Manifest,
+)
 from factpatch.models.specs.visible import visible
 
 _MOST_FACTS = 20
@@ -17,14 +25,33 @@ model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.f
     "lora": """```python
 from peft import PeftModel
 
-model = PeftModel.from_pretrained(base_model, folder)
+model = PeftModel.from_pretrained(base_model, folder).merge_and_unload()
+```
+
+The facts were proved in the merged weights. An unmerged adapter in half precision computes otherwise.""",
+    "gguf": f"""```sh
+llama-server -m {PATCHED_GGUF}
+ollama create edited -f Modelfile
 ```""",
+    "gguf-lora": f"""```sh
+llama-server -m BASE.gguf --lora {GGUF_ADAPTER}
+```
+
+The adapter is fitted to the rounding of one GGUF file. Use it only with the file that it was exported for.""",
     "bundle": "Send the ZIP file to `POST /models/{name}/import` of a factpatch that has the same base.",
 }
+_LIBRARIES = {"lora": "peft", "gguf": "gguf", "gguf-lora": "gguf"}
+_NO_THINKING = (
+    'The facts were proved with thinking off. Send `"chat_template_kwargs": {"enable_thinking": false}` '
+    'to vLLM or llama.cpp, and `"think": false` to Ollama.'
+)
 
 
-def model_card(manifest: Manifest, format: ExportFormat) -> str:
-    header = {"library_name": "peft" if format == "lora" else "transformers", "tags": ["knowledge-editing"]}
+def model_card(
+    manifest: Manifest, format: ExportFormat, proof: ExportProof | None = None, *, thinks: bool = False
+) -> str:
+    """`thinks` says that the chat template has a switch for reasoning."""
+    header = {"library_name": _LIBRARIES.get(format, "transformers"), "tags": ["knowledge-editing"]}
     if manifest.hub_commit:
         header["base_model"] = manifest.base
     perplexity = manifest.base_perplexity
@@ -36,15 +63,25 @@ def model_card(manifest: Manifest, format: ExportFormat) -> str:
         "| | |\n|---|---|\n"
         f"| Revision digest | `{manifest.digest}` |\n"
         f"| Base weights digest | `{manifest.base_digests.weights}` |\n"
-        f"| Active facts | {sum(len(edit.facts) for edit in manifest.edits)} |\n"
+        f"| Active facts | {len(manifest.facts)} |\n"
         f"| Perplexity against the base | {f'{perplexity:.3f}' if perplexity else 'not measured'} |",
         "## Use",
         _USE[format],
+        *[_NO_THINKING] * thinks,
+        *(["## Proof", _proof(proof)] if proof else []),
         "## Edits",
         f"Each edit with its active facts. `{MANIFEST}` has them in full." if manifest.edits else "None.",
         *map(_section, manifest.edits),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _proof(proof: ExportProof) -> str:
+    lines = [f"In {proof.weights} weights, {proof.held} of the {proof.facts} facts hold."]
+    if proof.lost:
+        lines += ["", "| Lost | Target | Answer |", "|---|---|---|"]
+        lines += [f"| {_text(f.prompt)} | {_text(f.target)} | {_text(f.answer)} |" for f in proof.lost]
+    return "\n".join(lines)
 
 
 def _section(edit: ExportedEdit) -> str:

@@ -12,8 +12,10 @@ from factpatch.models.specs.options import (
     AutoOptions,
     Method,
 )
+from factpatch.models.specs.suites import SuiteReport
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Rounding = Literal["bfloat16", "8bit", "4bit"]
 
 
 class Checks(Spec):
@@ -33,6 +35,10 @@ class Checks(Spec):
     """The least share of the reach report's other answers that must stay. Only edits have it."""
     rouge_l: Share = 0.9
     """The ROUGE-L F1 at which a passage holds, if it also has every name and number."""
+    rounding: Rounding | None = None
+    """A fact that is written holds only if it also does with all the weights rounded so."""
+    suites: list[Phrase] = Field(default_factory=list)
+    """The model's test suites that must pass. Only edits have it."""
 
 
 NO_GATES = Checks(held=None, perplexity=None, base_perplexity=None, retained=None)
@@ -59,8 +65,11 @@ class EditSpec(Spec):
 
 
 class Check(Spec):
-    name: Literal["finite", "held", "perplexity", "base_perplexity", "retained", "reworded", "unchanged"]
+    name: Literal[
+        "finite", "held", "perplexity", "base_perplexity", "retained", "reworded", "unchanged", "suites"
+    ]
     value: float
+    """For `suites`, the number of tests that fail."""
     limit: float | None
     """Null where the gate is off."""
     passed: bool
@@ -175,6 +184,8 @@ class EditReport(Spec):
     """The share of neighbours that keep their answer. Null if the request had none."""
     reach: Reach | None = None
     """Null if the weights would not be finite, and in reports of versions that did not measure it."""
+    suites: list[SuiteReport] = Field(default_factory=list)
+    """Those that the checks name."""
     warnings: list[str]
     options: dict[str, dict[str, JsonValue]]
     """The resolved options of each editor that ran."""

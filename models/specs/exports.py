@@ -7,13 +7,29 @@ from factpatch.models.specs.base import Spec, Text
 from factpatch.models.specs.checkpoints import Digests
 from factpatch.models.specs.facts import WrittenFact
 
-ExportFormat = Literal["checkpoint", "lora", "bundle"]
+ExportFormat = Literal["checkpoint", "lora", "bundle", "gguf", "gguf-lora"]
 MANIFEST = "factpatch.json"
 BUNDLED_PATCH = "patch.safetensors"
+PATCHED_GGUF, GGUF_ADAPTER = "model.gguf", "adapter.gguf"
 
 
 class ExportedFact(WrittenFact):
     ref: Text | None = None
+
+
+class LostFact(ExportedFact):
+    answer: str
+
+
+class ExportProof(Spec):
+    weights: str
+    """How the weights were rounded, such as `bfloat16` or `Q4_K_M`."""
+    facts: int
+    """The revision's active facts, which were all asked."""
+    held: int
+    lost: list[LostFact]
+    base_perplexity: float | None
+    """Perplexity as a multiple of the unrounded base's. Null if it is not finite."""
 
 
 class ExportedEdit(Spec):
@@ -40,3 +56,7 @@ class Manifest(Spec):
     versions: dict[str, str]
     patch: Text | None = None
     """In a bundle, the SHA-256 of its patch."""
+
+    @property
+    def facts(self) -> list[ExportedFact]:
+        return [fact for edit in self.edits for fact in edit.facts]

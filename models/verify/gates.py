@@ -11,6 +11,7 @@ from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import Check, Checks, Reach
 from factpatch.models.specs.facts import WrittenFact
+from factpatch.models.specs.suites import SuiteReport
 from factpatch.models.verify.answers import ask
 
 RETAINED_SAMPLE = 64
@@ -22,6 +23,7 @@ _FAILURES = {
     "retained": "Only {value:.0%} of the sampled earlier facts would still hold, and {limit:.0%} must.",
     "reworded": "Only {value:.0%} of the rewordings would give the target, and {limit:.0%} must.",
     "unchanged": "Only {value:.0%} of the other answers would stay, and {limit:.0%} must.",
+    "suites": "{value:.0f} of the suites' tests would fail.",
 }
 
 
@@ -36,10 +38,10 @@ def remembered(revision: Revision, measure: Callable[[LanguageModel], float]) ->
 
 
 def gate_perplexity(revision: Revision) -> float:
-    return remembered(revision, _on_gate_text)
+    return remembered(revision, on_gate_text)
 
 
-def _on_gate_text(lm: LanguageModel) -> float:
+def on_gate_text(lm: LanguageModel) -> float:
     return perplexity(lm, windows(lm, gate_text(), 512))
 
 
@@ -80,6 +82,11 @@ def reach_gates(reach: Reach, limits: Checks) -> list[Check]:
     """Only those that were asked for."""
     gates = ("reworded", reach.reworded, limits.reworded), ("unchanged", reach.unchanged, limits.unchanged)
     return [_at_least(name, tally.share, limit) for name, tally, limit in gates if limit is not None]
+
+
+def suite_gates(reports: Sequence[SuiteReport]) -> list[Check]:
+    failed = sum(report.failed for report in reports)
+    return [Check(name="suites", value=failed, limit=0, passed=not failed)] if reports else []
 
 
 def _at_least(name: str, value: float, limit: float | None) -> Check:

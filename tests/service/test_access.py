@@ -29,11 +29,11 @@ OPEN = {"/healthz", "/readyz", "/session"}
 # Stated here too, so that a new route fails until somebody has decided who may use it.
 NEEDS = {
     "edit": "/edits /edits/{id}/commit /edits/{id}/revert /models/{name}/rollback /models/{name}/import "
-    "/hypernetworks /exports /exports/{id}/download /datasets /evaluations /jobs/{id}/cancel",
-    "audit": "/audit /scans /detectors /datasets /evaluations /jobs/{id}/cancel",
-    "promote": "/models/{name}/tags/{tag}",
-    "read": "/v1/completions /v1/chat/completions",
-    "admin": "/models /models/{name} /models/{name}/settings",
+    "/hypernetworks /exports /exports/{id}/download /datasets /evaluations /tests /jobs/{id}/cancel",
+    "audit": "/audit /scans /detectors /datasets /evaluations /tests /jobs/{id}/cancel",
+    "promote": "/models/{name}/tags/{tag} /tests",
+    "read": "/v1/completions /v1/chat/completions /v1/responses",
+    "admin": "/models /models/{name} /models/{name}/settings /models/{name}/suites/{suite}",
 }
 
 

@@ -2,15 +2,16 @@ import hashlib
 from pathlib import Path
 from zipfile import ZipFile
 
+from factpatch.app.errors import Invalid
 from factpatch.app.schemas.exports import ExportRequest, ExportResult
 from factpatch.app.store import exports, lineage
 from factpatch.app.store.folder import demand_room
 from factpatch.app.store.lineage import Weights
-from factpatch.models.export.adapter import warnings_for, write_adapter
 from factpatch.models.export.card import model_card
-from factpatch.models.export.checkpoint import write_checkpoint
+from factpatch.models.export.run import Exporter, Written
 from factpatch.models.history import merged
 from factpatch.models.lm.patch import Patch
+from factpatch.models.memory import Part
 from factpatch.models.progress import Progress
 from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST
 from factpatch.models.versions import versions
@@ -23,31 +24,27 @@ _FULL_SHARD = 45 * 10**9
 
 
 def run(attempt: Attempt) -> None:
-    store, format = attempt.worker.store, attempt.claim.spec(ExportRequest).format
-    weights = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
+    store, request = attempt.worker.store, attempt.claim.spec(ExportRequest)
+    format, weights = request.format, weights_of(attempt, attempt.claim.model, attempt.claim.revision)
     with store.read() as session:
         manifest = exports.manifest(session, weights, versions())
-    rank = None
     with store.blobs.scratch() as folder, store.blobs.scratch() as outbox:
         attempt.progress("writing", 0, 1)
-        if format == "checkpoint":
-            with opened(attempt, weights) as [revision]:
-                [weighed] = of_models([revision.lm])
-                # Each shard is on disk twice while it is packed.
-                demand_room(folder, weighed.size + min(weighed.size, _FULL_SHARD), "Exporting the checkpoint")
-                write_checkpoint(revision, folder)
-        elif format == "lora":
-            patch = _one_patch(attempt, weights)
-            with attempt.worker.loaded.hold([weights], attempt.progress) as [lm]:
-                rank = write_adapter(lm, patch, manifest, folder)
-        else:
-            content = _one_patch(attempt, weights).to_bytes()
+        if format == "bundle":
+            content, written, thinks = _one_patch(attempt, weights).to_bytes(), Written(None, None, []), False
             (folder / BUNDLED_PATCH).write_bytes(content)
             manifest = manifest.model_copy(update={"patch": hashlib.sha256(content).hexdigest()})
+        else:
+            with opened(attempt, weights) as [revision]:
+                written = _write(
+                    attempt, request, weights, Exporter(revision, manifest, folder, attempt.progress)
+                )
+                thinks = "enable_thinking" in str(revision.lm.tokenizer.backend.chat_template)
         (folder / MANIFEST).write_text(
             manifest.model_dump_json(indent=2, ensure_ascii=True), encoding="utf-8"
         )
-        (folder / "README.md").write_text(model_card(manifest, format), encoding="utf-8")
+        card = model_card(manifest, format, written.proof, thinks=thinks)
+        (folder / "README.md").write_text(card, encoding="utf-8")
         packed = _pack(folder, outbox / "export.zip", attempt.progress)
         size, digest = packed.stat().st_size, store.blobs.adopt(packed)
     result = ExportResult(
@@ -56,11 +53,34 @@ def run(attempt: Attempt) -> None:
         filename=f"{weights.model}-{weights.revision}-{format}.zip",
         size=size,
         sha256=digest,
-        rank=rank,
-        warnings=warnings_for(rank),
+        **written._asdict(),
     )
     with attempt.committing() as (session, job):
         exports.commit(session, job, result)
+
+
+def _write(attempt: Attempt, request: ExportRequest, weights: Weights, exporter: Exporter) -> Written:
+    [weighed] = of_models([exporter.revision.lm])
+    if request.gguf or request.rounding:
+        attempt.worker.loaded.admit(
+            [weighed, Part("weights, while they are rounded", weighed.size, on_device=False)]
+        )
+    rounding = request.rounding or ("bfloat16" if weights.checkpoint.dtype == "bfloat16" else None)
+    if request.format == "checkpoint":
+        # Each shard is on disk twice while it is packed.
+        demand_room(
+            exporter.folder, weighed.size + min(weighed.size, _FULL_SHARD), "Exporting the checkpoint"
+        )
+        return exporter.checkpoint(rounding)
+    if request.gguf is None:
+        return exporter.adapter(_one_patch(attempt, weights), rounding)
+    source = Path(request.gguf)
+    if not source.is_file():
+        raise Invalid("no-such-file", f"There is no file {source}.", field="gguf", value=request.gguf)
+    if request.format == "gguf-lora":
+        return exporter.gguf(source, _one_patch(attempt, weights))
+    demand_room(exporter.folder, 2 * source.stat().st_size, "Exporting the GGUF file")
+    return exporter.gguf(source)
 
 
 def _one_patch(attempt: Attempt, weights: Weights) -> Patch:
