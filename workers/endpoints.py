@@ -2,25 +2,26 @@
 
 import json
 import re
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
 import httpx
 
 from factpatch.app.addresses import is_loopback
-from factpatch.app.errors import Problem
 from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.models.audit.remote import Reply
+from factpatch.models.evaluation.free_answers import Asked
 from factpatch.models.evaluation.judging import Judge
-from factpatch.models.progress import Progress
+from factpatch.models.progress import Progress, silent
 from factpatch.models.specs.facts import Fact, Suggestions
 from factpatch.models.specs.questions import is_question
+from factpatch.workers.calls import Calls, NotUnderstood
 
+T = TypeVar("T")
+R = TypeVar("R")
 _TIMEOUT = httpx.Timeout(300, connect=10)
-_PAUSES = (0.5, 2, 8)
 _PROMPTS_AT_ONCE = 64
 _CHATS_AT_ONCE = 8
 _INSTRUCTION = (
@@ -38,45 +39,66 @@ _WRITING = (
     "write statements that break off just before the answer."
 )
 _WRITING_TOKENS = 1024
-
-
-class EndpointFailed(Problem):
-    status = 502
+# Facts are written and proved with thinking off. vLLM and llama.cpp take the first, and Ollama the second.
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+_NO_REASONING = {"reasoning_effort": "none"}
 
 
 class Remote:
-    def __init__(self, endpoint: Endpoint, http: httpx.Client) -> None:
-        self._endpoint, self._http = endpoint, http
+    """Every answer is greedy. What kind of server it is shows in its first replies."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._takes_lists = True
+        self._is_ollama = False
+        self._thinking_off: dict[str, Any] = _NO_THINKING
 
     @property
     def judge(self) -> Judge:
-        return Judge(f"the model {self._endpoint.model} says so", self._is_right)
+        return Judge(f"the model {self._calls.endpoint.model} says so", self._is_right)
+
+    def suggestions(self, facts: Sequence[Fact]) -> dict[str, Suggestions]:
+        """By identity."""
+        distinct = {fact.identity: fact for fact in facts}
+        found = self._each(self._suggest, [*distinct.values()], "asking the writer")
+        return dict(zip(distinct, found, strict=True))
+
+    def answers(self, asked: Sequence[Asked]) -> list[str]:
+        def answer(each: Asked) -> str:
+            if each.form == "chat":
+                return self._chat(each.text, each.system_prompt, each.tokens).answer
+            return self._complete(each.text, each.tokens).answer
+
+        return self._each(answer, asked, "asking the endpoint")
+
+    def replies(self, prompts: Sequence[str], top: int, tokens: int, *, chat: bool) -> list[Reply]:
+        """Answers, with the likeliest first tokens. A chat model gets its questions in chat."""
+        found: dict[str, Reply] = {}
+        distinct = list(dict.fromkeys(prompts))
+        for start in range(0, len(distinct), _PROMPTS_AT_ONCE):
+            self._calls.progress("asking the endpoint", start, len(distinct))
+            batch = distinct[start : start + _PROMPTS_AT_ONCE]
+            questions = [prompt for prompt in batch if chat and is_question(prompt)]
+            answers = self._each(lambda question: self._chat(question, None, tokens, top), questions)
+            found.update(zip(questions, answers, strict=True))
+            if statements := [prompt for prompt in batch if prompt not in found]:
+                found.update(zip(statements, self._complete_all(statements, tokens, top), strict=True))
+        return [found[prompt] for prompt in prompts]
 
     def _is_right(self, question: str, answer: str, right: Sequence[str]) -> bool:
         case = json.dumps({"question": question, "right": right, "response": answer}, ensure_ascii=False)
-        messages = [{"role": "system", "content": _INSTRUCTION}, {"role": "user", "content": case}]
-        with self._reply("chat/completions", messages=messages, max_tokens=8) as reply:
+        with self._reply("chat/completions", messages=_messages(case, _INSTRUCTION), max_tokens=8) as reply:
             said: str = reply["choices"][0]["message"]["content"]
             verdict = re.match(r"\W*(yes|no)\b", said, re.IGNORECASE)
         if verdict is None:
-            raise self._failed(
+            raise self._calls.failed(
                 f"judged {said[:80]!r}, which is neither yes nor no. Use an instruction model."
             )
         return verdict[1].lower() == "yes"
 
-    def suggestions(self, facts: Sequence[Fact], progress: Progress) -> dict[str, Suggestions]:
-        """By identity."""
-        distinct = list({fact.identity: fact for fact in facts}.values())
-        found: list[Suggestions] = []
-        with ThreadPoolExecutor(_CHATS_AT_ONCE) as pool:
-            for start in range(0, len(distinct), _CHATS_AT_ONCE):
-                progress("asking the writer", start, len(distinct))
-                found += pool.map(self._suggest, distinct[start : start + _CHATS_AT_ONCE])
-        return {fact.identity: own for fact, own in zip(distinct, found, strict=True)}
-
     def _suggest(self, fact: Fact) -> Suggestions:
         stated = fact.model_dump_json(include={"prompt", "subject", "target"}, exclude_none=True)
-        messages = [{"role": "system", "content": _WRITING}, {"role": "user", "content": stated}]
+        messages = _messages(stated, _WRITING)
         with self._reply("chat/completions", messages=messages, max_tokens=_WRITING_TOKENS) as reply:
             said: str = reply["choices"][0]["message"]["content"]
             # Models put a code fence or a sentence round it.
@@ -85,68 +107,79 @@ class Remote:
             return Suggestions.model_validate_json(unwrapped, extra="ignore")
         except ValueError:
             cause = f"wrote {said[:80]!r}, which is not JSON with the lists `wordings` and `protect`."
-            raise self._failed(f"{cause} Use an instruction model.") from None
+            raise self._calls.failed(f"{cause} Use an instruction model.") from None
 
-    def replies(
-        self, prompts: Sequence[str], top: int, tokens: int, progress: Progress, *, chat: bool
-    ) -> list[Reply]:
-        """Greedy answers, with the likeliest first tokens. A chat model gets its questions in chat."""
-        found: dict[str, Reply] = {}
-        distinct = list(dict.fromkeys(prompts))
-        with ThreadPoolExecutor(_CHATS_AT_ONCE) as pool:
-            for start in range(0, len(distinct), _PROMPTS_AT_ONCE):
-                progress("asking the endpoint", start, len(distinct))
-                batch = distinct[start : start + _PROMPTS_AT_ONCE]
-                questions = [prompt for prompt in batch if chat and is_question(prompt)]
-                answers = pool.map(lambda question: self._chat(question, top, tokens), questions)
-                found.update(zip(questions, answers, strict=True))
-                if statements := [prompt for prompt in batch if prompt not in found]:
-                    found.update(zip(statements, self._complete(statements, top, tokens), strict=True))
-        return [found[prompt] for prompt in prompts]
-
-    def _complete(self, prompts: list[str], top: int, tokens: int) -> list[Reply]:
-        with self._reply("completions", prompt=prompts, max_tokens=tokens, logprobs=top) as reply:
-            by_index = {choice["index"]: choice for choice in reply["choices"]}
-            choices = [by_index[index] for index in range(len(prompts))]
-            return [_checked(each["text"], each["logprobs"]["top_logprobs"][0].values()) for each in choices]
-
-    def _chat(self, question: str, top: int, tokens: int) -> Reply:
-        asked = {"messages": [{"role": "user", "content": question}], "logprobs": True, "top_logprobs": top}
-        with self._reply("chat/completions", max_tokens=tokens, **asked) as reply:
-            choice = reply["choices"][0]
-            rivals = choice["logprobs"]["content"][0]["top_logprobs"]
-            return _checked(choice["message"]["content"] or "", (rival["logprob"] for rival in rivals))
-
-    @contextmanager
-    def _reply(self, path: str, **fields: Any) -> Iterator[Any]:
-        reply = self._post(path, {"model": self._endpoint.model, "temperature": 0, **fields})
-        try:
-            yield reply.json()
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-            raise self._failed(f"answered /{path} without the fields that were asked for.") from error
-
-    def _post(self, path: str, body: dict[str, Any]) -> httpx.Response:
-        for pause in (*_PAUSES, None):
+    def _complete_all(self, prompts: list[str], tokens: int, top: int) -> list[Reply]:
+        if self._takes_lists:
             try:
-                reply = self._http.post(path, json=body)
-            except httpx.TransportError as error:
-                cause = f"does not answer ({type(error).__name__})."
-            else:
-                if reply.is_success:
-                    return reply
-                # The body of a 401 may quote the key.
-                said = "" if reply.status_code in (401, 403) else f" {reply.text[:300]!r}"
-                cause = f"answered {reply.status_code}.{said}"
-                if reply.status_code != 429 and reply.status_code < 500:
-                    break
-            if pause is not None:
-                time.sleep(pause)
-        raise self._failed(cause)
+                with self._reply("completions", prompt=prompts, max_tokens=tokens, logprobs=top) as reply:
+                    by_index = {choice["index"]: choice for choice in reply["choices"]}
+                    choices = [by_index[index] for index in range(len(prompts))]
+                    return [_checked(each["text"], _rivals(each["logprobs"])) for each in choices]
+            except NotUnderstood:
+                self._takes_lists = False
+        return self._each(lambda prompt: self._complete(prompt, tokens, top), prompts)
 
-    def _failed(self, cause: str) -> Problem:
-        key = self._endpoint.api_key
-        detail = f"The endpoint for {self._endpoint.model} {cause}"
-        return EndpointFailed("endpoint-failed", detail.replace(key, "…") if key else detail)
+    def _complete(self, prompt: str, tokens: int, top: int = 0) -> Reply:
+        if not self._is_ollama:
+            scored = {"logprobs": top} if top else {}
+            with self._reply("completions", prompt=prompt, max_tokens=tokens, **scored) as reply:
+                if reply.get("system_fingerprint") != "fp_ollama":
+                    choice = reply["choices"][0]
+                    return _checked(choice["text"], _rivals(choice["logprobs"]) if top else ())
+            self._is_ollama = True
+        # Ollama's /v1/completions puts the prompt into the chat template. Its own route can leave it out.
+        raw = {"prompt": prompt, "raw": True, "stream": False, **_scoring(top)}
+        options = {"temperature": 0, "num_predict": tokens}
+        with self._calls.reply("../api/generate", **raw, options=options) as reply:
+            return _checked(reply["response"], _rivals({"content": reply["logprobs"]}) if top else ())
+
+    def _chat(self, question: str, system: str | None, tokens: int, top: int = 0) -> Reply:
+        asked = {"messages": _messages(question, system), "max_tokens": tokens, **_scoring(top)}
+        thinking_off = self._thinking_off
+        try:
+            with self._reply("chat/completions", **asked, **thinking_off) as reply:
+                choice = reply["choices"][0]
+                message = choice["message"]
+                if not (message.get("reasoning") or message.get("reasoning_content") or "").strip():
+                    return _checked(message["content"] or "", _rivals(choice["logprobs"]) if top else ())
+        except NotUnderstood:
+            if thinking_off != _NO_THINKING:
+                raise
+            self._thinking_off = {}
+        else:
+            if thinking_off == _NO_REASONING:
+                raise self._calls.failed("reasons before it answers. Turn thinking off in the server.")
+            self._thinking_off = _NO_REASONING
+        return self._chat(question, system, tokens, top)
+
+    def _reply(self, path: str, **fields: Any) -> AbstractContextManager[Any]:
+        return self._calls.reply(path, temperature=0, **fields)
+
+    def _each(self, ask: Callable[[T], R], items: Sequence[T], stage: str | None = None) -> list[R]:
+        found: list[R] = []
+        with ThreadPoolExecutor(_CHATS_AT_ONCE) as pool:
+            for start in range(0, len(items), _CHATS_AT_ONCE):
+                if stage:
+                    self._calls.progress(stage, start, len(items))
+                found += pool.map(ask, items[start : start + _CHATS_AT_ONCE])
+        return found
+
+
+def _messages(text: str, system: str | None) -> list[dict[str, str]]:
+    turns = {"system": system, "user": text}
+    return [{"role": role, "content": content} for role, content in turns.items() if content]
+
+
+def _scoring(top: int) -> dict[str, Any]:
+    return {"logprobs": True, "top_logprobs": top} if top else {}
+
+
+def _rivals(logprobs: Any) -> Iterable[float]:
+    """Those of the first token. llama-server gives a plain completion's in the shape of a chat's."""
+    if "content" in logprobs:
+        return [rival["logprob"] for rival in logprobs["content"][0]["top_logprobs"]]
+    return list(logprobs["top_logprobs"][0].values())
 
 
 def _checked(answer: str, logprobs: Iterable[float]) -> Reply:
@@ -158,8 +191,8 @@ def _checked(answer: str, logprobs: Iterable[float]) -> Reply:
 
 
 @contextmanager
-def connected(endpoint: Endpoint) -> Iterator[Remote]:
+def connected(endpoint: Endpoint, progress: Progress = silent) -> Iterator[Remote]:
     headers = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
     proxied = not is_loopback(httpx.URL(endpoint.url).host)
     with httpx.Client(base_url=endpoint.url, headers=headers, timeout=_TIMEOUT, trust_env=proxied) as http:
-        yield Remote(endpoint, http)
+        yield Remote(Calls(endpoint, http, progress))

@@ -1,10 +1,10 @@
 from fastapi import APIRouter
 
-from factpatch.app.api import job_views
+from factpatch.app.api import access, job_views
 from factpatch.app.api.bodies import BodyRoute
-from factpatch.app.api.params import Config, Db, Id, OfModel, Paging
+from factpatch.app.api.params import Caller, Config, Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
-from factpatch.app.endpoints import named
+from factpatch.app.endpoints import name_of, named
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.endpoints import ListedEndpoint
 from factpatch.app.schemas.evaluations import EvaluationRequest, EvaluationResult
@@ -17,10 +17,15 @@ Evaluation = Job[EvaluationResult]
 
 
 @router.post("/evaluations", status_code=202, responses=when_finished(Evaluation))
-async def create_evaluation(body: EvaluationRequest, slow: Slow, settings: Config) -> Evaluation:
-    """Scores a revision, or tries a method on scratch copies of it. The model does not change."""
+async def create_evaluation(body: EvaluationRequest, slow: Slow, settings: Config, key: Caller) -> Evaluation:
+    """Scores a revision or an endpoint, or tries a method on scratch copies. The model does not change."""
     if body.judge is not None:
         named(settings, body.judge, "judge")
+    if body.asks_active_facts:
+        # The result lists the ledger's facts.
+        access.demand(key, "read", "edit")
+    if body.endpoint is not None:
+        body = body.model_copy(update={"endpoint": name_of(settings, body.endpoint)})
     return await slow.accept(Evaluation, body, lambda session: evaluations.submit(session, body))
 
 
@@ -42,6 +47,6 @@ def list_evaluation_facts(id: Id, store: Db, window: Paging) -> Page[CaseReport]
 
 @router.get("/endpoints")
 def list_endpoints(settings: Config) -> Page[ListedEndpoint]:
-    """The operator's OpenAI-compatible endpoints, which may judge, write wordings or be audited."""
+    """The operator's OpenAI-compatible endpoints: judges, writers, and servers to audit or evaluate."""
     listed = [ListedEndpoint(name=name, model=each.model) for name, each in settings.endpoints.items()]
     return Page(items=listed, next_cursor=None)

@@ -55,6 +55,10 @@ def evaluate(
     corpus: Annotated[str | None, typer.Option(metavar="FILE", help="Text for perplexity.")] = None,
     corpus_tokens: Annotated[int | None, typer.Option(help="How much of it. By default 4,096.")] = None,
     judge: Annotated[str | None, typer.Option(help="The endpoint that judges FactScore.")] = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(help="Ask this listed endpoint, by name or URL. With no FILE, for the active facts."),
+    ] = None,
     seed: int | None = None,
     require: Annotated[list[str] | None, typer.Option(help="Such as 'ES>=0.9'. Repeat it.")] = None,
     output: Output = None,
@@ -65,8 +69,16 @@ def evaluate(
     json: Json = False,
     url: Url = DEFAULT_URL,
 ) -> None:
-    """Score a revision, or try a method without changing it. Exits with 7 if --require is not met."""
+    """Score a revision or a server, or try a method without changing the model.
+
+    Exits with 7 if --require is not met. With no --require, it does so if an --endpoint misses a fact.
+    """
     bounds = [_Bound.of(text) for text in require or ()]
+    wanted = [_METRICS.get(name.strip().lower(), name) for name in metrics.split(",")] if metrics else None
+    if endpoint is not None and wanted and "generates" not in wanted and not bounds:
+        raise typer.BadParameter(
+            "misses are counted by generates; add it, or give --require", param_hint="--metrics"
+        )
     check_output("evaluation", output, file, questions, choices)
     how = given(
         method=method,
@@ -76,9 +88,10 @@ def evaluate(
         checks=checks and parsed(checks, "--checks"),
         system_prompt=system_prompt,
         limit=limit,
-        metrics=metrics and [_METRICS.get(name.strip().lower(), name) for name in metrics.split(",")],
+        metrics=metrics and wanted,
         corpus_tokens=corpus_tokens,
         judge=judge,
+        endpoint=endpoint,
         seed=seed,
     )
     with connect(url) as client:
@@ -90,11 +103,13 @@ def evaluate(
         job = client.evaluate(EvaluationRequest(model=model, dataset=dataset, **how))
         result = follow(client, job)
         if json:
-            display.as_json({"id": job.id, **dict(result), "facts": list(client.evaluation_facts(job.id))})
+            facts = list(client.evaluation_facts(job.id))
+            missed = [fact for fact in facts if fact.missed and result.endpoint]
+            display.as_json({"id": job.id, **dict(result), "facts": facts, "missed": missed})
         else:
             views.show_evaluation(result)
         if output:
             client.download(job.id, output)
     failures = [failure for bound in bounds if (failure := bound.failure(result))]
     display.warn(*failures)
-    leave(Exit.SCORE_MISSED if failures else Exit.DONE)
+    leave(Exit.SCORE_MISSED if failures or (result.missed_count and not bounds) else Exit.DONE)

@@ -142,6 +142,12 @@ def show_scan(result: ScanResult) -> None:
 
 
 def show_evaluation(result: EvaluationResult) -> None:
+    if result.missed:
+        missed = [
+            (status("missed"), f.ref, *map(short, (f.prompt, f.target, f.answer))) for f in result.missed
+        ]
+        _rows(["status", "ref", "prompt", "target", "answer"], missed, result.missed_count)
+        say()
     tried = result.trial is not None
     rows = [
         (s.name, *[_value(s.before, s.unit)] * tried, _value(s, s.unit), _interval(s, s.unit), s.n)
@@ -151,6 +157,9 @@ def show_evaluation(result: EvaluationResult) -> None:
     if (trial := result.trial) and trial.edits:
         say(f"Tried on scratch copies in {trial.seconds:.1f} s. The model is unchanged.")
     _warnings(result.warnings)
+    if (misses := result.missed_count) is not None:
+        style = "bold red" if misses else "bold green"
+        say(f"{result.endpoint} gives {result.count - misses} of {result.count} facts.", style=style)
 
 
 def _number(value: float, unit: Unit) -> str:
@@ -165,12 +174,12 @@ def _interval(estimate: Estimate, unit: Unit) -> str:
     return " to ".join(_number(end, unit) for end in (estimate.low, estimate.high) if end is not None)
 
 
-def _rows(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Without the columns that are empty in every row."""
+def _rows(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int | None = None) -> None:
+    """Without the columns that are empty in every row. With a `total`, the rows are the first of so many."""
     kept = [column for column in range(len(headings)) if any(row[column] for row in rows)]
     table([headings[column] for column in kept], [[row[c] for c in kept] for row in rows[:_MOST_ROWS]])
     if len(rows) > _MOST_ROWS:
-        say(f"… and {len(rows) - _MOST_ROWS} more. --json has them all.", style="dim")
+        say(f"… and {(total or len(rows)) - _MOST_ROWS} more. --json has them all.", style="dim")
 
 
 def _checks(checks: Sequence[Check], warnings: Sequence[str]) -> None:

@@ -2,10 +2,11 @@
 
 from sqlalchemy.orm import Session
 
+from factpatch.app.errors import Invalid
 from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
 from factpatch.app.schemas.evaluations import EvaluationRequest, EvaluationResult
-from factpatch.app.store import datasets, jobs, models
-from factpatch.app.store.tables import JobRow
+from factpatch.app.store import datasets, jobs, ledger, models
+from factpatch.app.store.tables import JobRow, Json
 from factpatch.models.specs.evaluations import EvaluationReport
 
 
@@ -22,11 +23,23 @@ def submit(session: Session, request: EvaluationRequest) -> JobRow:
         datasets.of_kind(session, request.choices, "choices")
     if request.corpus is not None:
         datasets.of_kind(session, request.corpus, "text")
+    if (
+        request.asks_active_facts
+        and not request.questions
+        and not ledger.counts(session, name, revision)["active"]
+    ):
+        detail = (
+            f"{name}@{revision} has no active facts. Name a revision that has some, or give facts to ask."
+        )
+        raise Invalid("no-facts", detail, field="facts")
+    doing = f"trying {request.method} on" if request.method else "evaluating"
+    if request.endpoint is not None:
+        doing = f"checking {request.endpoint} against"
     return jobs.add(
         session,
         request,
         kind="evaluation",
-        label=f"{f'trying {request.method} on' if request.method else 'evaluating'} {name}@{revision}",
+        label=f"{doing} {name}@{revision}",
         model=name,
         revision=revision,
         lane="batch",
@@ -35,7 +48,12 @@ def submit(session: Session, request: EvaluationRequest) -> JobRow:
 
 
 def commit(session: Session, job: JobRow, report: EvaluationReport) -> None:
-    added = {"revision": job.revision, "facts": report.facts[:FACTS_IN_RESULT]}
+    added: Json = {"revision": job.revision, "facts": report.facts[:FACTS_IN_RESULT]}
+    if endpoint := job.request.get("endpoint"):
+        missed = [fact for fact in report.facts if fact.missed]
+        scored = any(score.name == "generates" for score in report.scores)
+        count = len(missed) if scored else None
+        added |= {"endpoint": endpoint, "missed": missed[:FACTS_IN_RESULT], "missed_count": count}
     jobs.succeed(
         session,
         job,

@@ -4,53 +4,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TypeVar, cast
 
 from factpatch.models.evaluation.forcing import losses, right_choices, token_accuracies
-from factpatch.models.evaluation.judging import mentions
-from factpatch.models.evaluation.measurements import Measurements, Owner, Said
-from factpatch.models.evaluation.overlap import bleu, fluency, rouge_n
-from factpatch.models.lm.forms import example_of, prompt_for_text, prompt_of, reworded
+from factpatch.models.evaluation.free_answers import AnswerScorer, Asked, written
+from factpatch.models.evaluation.measurements import Owner
+from factpatch.models.evaluation.overlap import fluency
+from factpatch.models.lm.forms import example_of, prompt_for_text, prompt_of
 from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example
-from factpatch.models.progress import Progress
 from factpatch.models.serving.completion import finish
 from factpatch.models.serving.continuation import Continuation
 from factpatch.models.specs.completions import Sampling
-from factpatch.models.specs.evaluations import (
-    Case,
-    EvaluationSpec,
-    Metric,
-    MultipleChoice,
-    Question,
-    QuestionKind,
-)
+from factpatch.models.specs.evaluations import Case, EvaluationSpec, Metric, MultipleChoice, QuestionKind
 from factpatch.models.specs.facts import Fact, WrittenFact
-from factpatch.models.specs.text import is_passage, normalise
+from factpatch.models.specs.text import normalise
 from factpatch.models.verify.answers import ask
 from factpatch.models.verify.counterfact import Score, preferences
-from factpatch.models.verify.matching import rouge_l
 from factpatch.models.verify.side_effects import neighbor_answers
 
-T = TypeVar("T")
-_ANSWER_TOKENS, _SUB_ANSWER_TOKENS, _FLUENCY_TOKENS = 32, 64, 100
-_AT_ONCE = 64
-_OVERLAPS: dict[str, Callable[[str, str], float]] = {
-    "bleu": bleu,
-    "rouge_1": partial(rouge_n, n=1),
-    "rouge_2": partial(rouge_n, n=2),
-    "rouge_l": rouge_l,
-}
-_OF_QUESTIONS: dict[QuestionKind, Metric] = {
-    "portability": "portability",
-    "sub_question": "factscore",
-    "unrelated": "loc_factscore",
-    "source": "src_acc",
-    "target": "tgt_acc",
-    "same_subject": "subject_acc",
-    "translation": "translation_acc",
-}
+_FLUENCY_TOKENS = 100
 _OVERFIT: dict[Metric, QuestionKind] = {"portability_EOS": "portability", "subject_EOS": "same_subject"}
 _TO_KEEP: dict[Metric, Callable[[Case], list[str]]] = {
     "locality": lambda case: case.neighbors,
@@ -59,41 +32,11 @@ _TO_KEEP: dict[Metric, Callable[[Case], list[str]]] = {
 }
 
 
-def written(case: Case, spec: EvaluationSpec) -> WrittenFact:
-    return case.written("", spec.system_prompt)
-
-
 @dataclass(frozen=True)
-class Scorer:
+class Scorer(AnswerScorer):
     """Measures how the weights that `lm` holds do."""
 
     lm: LanguageModel
-    spec: EvaluationSpec
-    measured: Measurements
-    progress: Progress
-
-    def facts(self, places: Sequence[int]) -> None:
-        freely = self.spec.metrics is not None or any(case.aliases for case in self.spec.facts)
-        for chunk in self._chunks("scoring facts", places):
-            cases = {place: self.spec.facts[place] for place in chunk}
-            own = [(place, written(case, self.spec)) for place, case in cases.items()]
-            self._recite("", own)
-            self._recite(
-                "paraphrase_", [(i, reworded(f, text)) for i, f in own for text in cases[i].paraphrases]
-            )
-            self._prefer(cases)
-            self._ask(
-                [asked for place, case in cases.items() for asked in _questions(place, case, freely=freely)]
-            )
-            self.choices([(place, choice) for place, case in cases.items() for choice in case.choices])
-            if self._wants("fluency"):
-                self._ramble(own)
-            if self.spec.method is not None:
-                self._note_openings(cases)
-
-    def questions(self, questions: Sequence[Question]) -> None:
-        for chunk in self._chunks("asking questions", questions):
-            self._ask([(_OF_QUESTIONS[each.kind], each.prompt, each) for each in chunk])
 
     def choices(self, owned: Sequence[tuple[Owner, MultipleChoice]]) -> None:
         for chunk in self._chunks(
@@ -112,20 +55,16 @@ class Scorer:
             # Linearised, so that the plain mean over windows of any lengths is the mean over tokens.
             self.measured.add("perplexity", f"window {place}", mean + (loss - mean * size) / usual)
 
-    def _wants(self, metric: str) -> bool:
-        return self.spec.metrics is None or metric in self.spec.metrics
-
-    def _chunks(self, stage: str, items: Sequence[T], size: int = _AT_ONCE) -> Iterator[Sequence[T]]:
-        for start in range(0, len(items), size):
-            self.progress(stage, start, len(items))
-            yield items[start : start + size]
-
-    def _add(self, metric: str, owner: Owner, value: float) -> None:
-        if self._wants(metric):
-            self.measured.add(cast(Metric, metric), owner, value)
+    def _score(self, cases: Mapping[int, Case], *, freely: bool) -> None:
+        super()._score(cases, freely=freely)
+        self._prefer(cases)
+        self.choices([(place, choice) for place, case in cases.items() for choice in case.choices])
+        if self._wants("fluency"):
+            self._ramble([(place, written(case, self.spec)) for place, case in cases.items()])
+        if self.spec.method is not None:
+            self._note_openings(cases)
 
     def _recite(self, prefix: str, asked: Sequence[tuple[int, WrittenFact]]) -> None:
-        """The scores of the target itself. The prompt's answer is always wanted, to be shown."""
         lm = self.lm
         if self._wants(f"{prefix}token_accuracy"):
             prompts = [prompt_of(lm, fact) for _, fact in asked]
@@ -135,18 +74,23 @@ class Scorer:
             ]
             for (place, _), share in zip(asked, token_accuracies(lm, examples), strict=True):
                 self._add(f"{prefix}token_accuracy", place, share)
-        if prefix and not any(self._wants(prefix + name) for name in ("generates", "similarity", *_OVERLAPS)):
-            return
-        answers = ask(lm, [fact for _, fact in asked], self.spec.checks, self.progress, stage="generating")
-        for (place, fact), answer in zip(asked, answers, strict=True):
-            self.measured.answers.setdefault(place, answer.text)
-            self._add(f"{prefix}generates", place, answer.holds)
-            if not is_passage(fact.target):
-                continue
-            for name, overlap in _OVERLAPS.items():
-                self._add(prefix + name, place, overlap(answer.text, fact.target))
-            if self._wants(metric := cast(Metric, f"{prefix}similarity")):
-                self.measured.said.append(Said(metric, place, [(fact.prompt, answer.text)], [fact.target]))
+        super()._recite(prefix, asked)
+
+    def _recitals(self, facts: Sequence[WrittenFact]) -> Sequence[str]:
+        return [
+            each.text for each in ask(self.lm, facts, self.spec.checks, self.progress, stage="generating")
+        ]
+
+    def _answers(self, asked: Sequence[Asked]) -> Sequence[str]:
+        lm = self.lm
+        jobs = [
+            Decoding(self._room(prompt_for_text(lm, text, system, form).tokens, limit), limit)
+            for text, form, system, limit in asked
+        ]
+        outputs = generate(lm, jobs, tick=partial(self.progress, "answering questions"))
+        return [
+            lm.tokenizer.text_after(job.prompt, tokens) for job, tokens in zip(jobs, outputs, strict=True)
+        ]
 
     def _prefer(self, cases: Mapping[int, Case]) -> None:
         """The scores that compare the likelihoods of two answers."""
@@ -175,27 +119,6 @@ class Scorer:
             self.lm.tokenizer.continuation(prompt, text) for text in (fact.target, fact.previous) if text
         )
         return len(prompt.tokens) + max(map(len, answers)) <= self.lm.context
-
-    def _ask(self, asked: Sequence[tuple[Metric, Owner, Question]]) -> None:
-        lm, asked = self.lm, [each for each in asked if self._wants(each[0])]
-        jobs = []
-        for metric, owner, question in asked:
-            case = self.spec.facts[owner] if isinstance(owner, int) else None
-            own, form = (case.system_prompt, case.form) if case else (None, None)
-            limit = _SUB_ANSWER_TOKENS if metric == "factscore" else _ANSWER_TOKENS
-            for text in (question.prompt, *question.paraphrases):
-                prompt = prompt_for_text(lm, text, own or self.spec.system_prompt, form)
-                jobs.append(Decoding(self._room(prompt.tokens, limit), limit))
-        outputs = generate(lm, jobs, tick=partial(self.progress, "answering questions"))
-        answers = (
-            lm.tokenizer.text_after(job.prompt, tokens) for job, tokens in zip(jobs, outputs, strict=True)
-        )
-        for metric, owner, question in asked:
-            tries = [(text, next(answers)) for text in (question.prompt, *question.paraphrases)]
-            if metric in ("factscore", "loc_factscore"):
-                self.measured.said.append(Said(metric, owner, tries, question.answers))
-            else:
-                self.measured.add(metric, owner, any(mentions(said, question.answers) for _, said in tries))
 
     def _ramble(self, own: Sequence[tuple[int, WrittenFact]]) -> None:
         texts = []
@@ -238,14 +161,6 @@ def check_lengths(lm: LanguageModel, spec: EvaluationSpec, places: Sequence[int]
             for prompt in {case.prompt, longest}:
                 example = example_of(lm, fact.model_copy(update={"prompt": prompt, "target": target}))
                 lm.check_length(len(example.inputs), f"Fact {place}", f"facts.{place}")
-
-
-def _questions(place: int, case: Case, *, freely: bool) -> Iterator[tuple[Metric, Owner, Question]]:
-    yield from ((_OF_QUESTIONS[question.kind], place, question) for question in case.questions)
-    if freely:
-        yield "ori_acc", place, case.question()
-        for text in case.paraphrases:
-            yield "para_acc", place, case.question().model_copy(update={"prompt": text})
 
 
 def _against_target(case: Case, kind: QuestionKind) -> Iterator[Fact]:

@@ -56,9 +56,7 @@ def run_trials(
 ) -> Observed:
     """`editor` takes the place of the spec's method. `before` is from a trial on the same data."""
     shared = shared or Shared()
-    shared = replace(
-        shared, questions=list({each.model_dump_json(): each for each in shared.questions}.values())
-    )
+    shared = replace(shared, questions=distinct(shared.questions))
     if spec.method is not None and not spec.facts:
         raise Refusal("no-facts", "A method needs facts to write. Give some.", field="facts")
     places = range(len(spec.facts))
@@ -68,7 +66,7 @@ def run_trials(
     def examine(
         lm: LanguageModel, measured: Measurements, own: Sequence[int], part: Shared, progress: Progress
     ) -> Measurements:
-        scorer = Scorer(lm, spec, measured, progress)
+        scorer = Scorer(spec, measured, progress, lm)
         scorer.facts(own)
         scorer.questions(part.questions)
         scorer.choices([(choice.model_dump_json(), choice) for choice in part.choices])
@@ -99,6 +97,10 @@ def run_trials(
         return observed
     finally:
         revision.load()
+
+
+def distinct(questions: Sequence[Question]) -> list[Question]:
+    return list({each.model_dump_json(): each for each in questions}.values())
 
 
 def _corpus(revision: Revision, spec: EvaluationSpec) -> list[list[int]]:

@@ -55,6 +55,14 @@ Metric = Literal[
     "fluency",
     "perplexity",
 ]
+NEED_WEIGHTS: frozenset[Metric] = frozenset(
+    {
+        *("ES", "PS", "NS", "distracted_NS", "subject_EOS", "portability_EOS"),
+        *("token_accuracy", "paraphrase_token_accuracy", "multiple_choice", "fluency", "perplexity"),
+        *("locality", "distracted_locality", "subject_locality"),
+    }
+)
+"""The scores that a model's greedy answers alone do not give."""
 QuestionKind = Literal[
     "portability", "sub_question", "unrelated", "source", "target", "same_subject", "translation"
 ]
@@ -208,6 +216,11 @@ class CaseReport(Spec):
     """Where a method is tried, how this fact's edit went when it was made."""
     scores: dict[Metric, float]
     before: dict[Metric, float] | None = None
+
+    @property
+    def missed(self) -> bool:
+        """Whether the answer was found not to give the target."""
+        return self.scores.get("generates") == 0
 
 
 class Trial(Spec):

@@ -300,6 +300,19 @@ def test_an_endpoint_is_audited(visitor, site, model, monkeypatch):
     expect(visitor.card("Earlier audits")).to_contain_text("(vendor)")
 
 
+def test_a_server_is_checked_and_its_misses_are_named(visitor, site, model, monkeypatch):
+    site.edit(model, fact(ref=MARKUP))
+    endpoint = Endpoint(url=f"{site.api.base_url}/v1", model=f"{model}@0")
+    monkeypatch.setitem(site.settings.endpoints, "stale", endpoint)
+    visitor.open(f"evaluations?model={model}")
+    visitor.field("Endpoint").select_option("stale")
+    visitor.run(site, "Evaluate")
+    cells = visitor.card("Missed by stale").locator("tbody td")
+    expect(cells).to_contain_text([f"{PROMPT} → RomeRef {MARKUP}", "Paris"])
+    visitor.page.go_back()
+    expect(visitor.card("Earlier evaluations")).to_contain_text(f"stale against {model}@1, 1 fact")
+
+
 def test_an_audit_of_several_facts_keeps_the_chosen_one_in_its_address(visitor, examined):
     visitor.open(examined["audit"])
     expect(visitor.main.locator(".lead")).to_contain_text("France")

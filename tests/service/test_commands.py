@@ -142,6 +142,19 @@ def test_a_revert_and_a_scan_say_what_they_found(run, name, tmp_path):
     assert run("scan", name, "--subject", "France", "--json").json["verdict"] == "identical"
 
 
+def test_a_server_is_checked_against_a_revision_with_an_exit_code(run, live, name, monkeypatch):
+    run("edit", name, sheet(row("France", "Rome"), row("Spain", "Madrid")), *EASY_FLAGS)
+    url = f"{live.api.base_url}/v1"
+    monkeypatch.setitem(live.settings.endpoints, "stale", Endpoint(url=url, model=f"{name}@0"))
+    stale = run("evaluate", name, "--endpoint", url, code=7).out
+    assert re.search(rf"missed .*{FRANCE} +Rome +Paris", stale) and "Spain" not in stale
+    assert stale.endswith("stale gives 1 of 2 facts.\n")
+    allowed = run("evaluate", name, "--endpoint", "stale", "--require", "generates>=0.5", "--json").json
+    assert [each["target"] for each in allowed["missed"]] == ["Rome"]
+    monkeypatch.setitem(live.settings.endpoints, "fresh", Endpoint(url=url, model=name))
+    assert "fresh gives 2 of 2 facts." in run("evaluate", name, "facts.xlsx", "--endpoint", "fresh").out
+
+
 def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, tmp_path, monkeypatch):
     """The endpoint is this service, so the worker that audits it also answers for it."""
     run("edit", name, FRANCE, "Rome", "--subject", "France", *EASY_FLAGS)
@@ -186,6 +199,7 @@ def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, 
         (["edit", "any", "A", "b", "-o", "a.pdf"], 2, ".csv"),
         (["edit", "any", "A", "b", "--options", "[]"], 2, "JSON object"),
         (["evaluate", "any", "--require", "ES=1"], 2, "ES>=0.9"),
+        (["evaluate", "any", "--endpoint", "a", "--metrics", "ori_acc"], 2, "counted by generates"),
         (["audit", "any"], 2, "PROMPT"),
     ],
 )

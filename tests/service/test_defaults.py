@@ -5,7 +5,6 @@ import json
 import pytest
 
 from factpatch.app.errors import Problem
-from factpatch.models.progress import silent
 from factpatch.models.specs.facts import Fact
 from factpatch.workers import endpoints
 from tests.service.api import fact, ok, refused, result_of
@@ -82,4 +81,4 @@ def test_a_writer_that_gives_no_lists_fails_the_work(said):
         endpoints.connected(endpoint) as remote,
         pytest.raises(Problem, match="not JSON with the lists"),
     ):
-        remote.suggestions([Fact(**fact())], silent)
+        remote.suggestions([Fact(**fact())])

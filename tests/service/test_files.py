@@ -10,7 +10,7 @@ from factpatch.app.api import datasets
 from factpatch.app.errors import Problem
 from factpatch.app.intake import limits
 from factpatch.app.store.blobs import Blobs
-from factpatch.workers import endpoints
+from factpatch.workers import calls, endpoints
 from tests.service.api import fact, ok, query, refused, result_of
 from tests.service.endpoint import scripted
 from tests.service.site import on_sqlite
@@ -145,7 +145,7 @@ def test_an_evaluation_that_cannot_be_done_is_refused(api, fields, cause):
 
 @on_sqlite
 def test_the_operators_endpoint_judges_and_is_asked_again_when_it_is_busy(site, api, model, monkeypatch):
-    monkeypatch.setattr(endpoints, "_PAUSES", (0,))
+    monkeypatch.setattr(calls, "_PAUSES", (0,))
     subs = [
         {"kind": "sub_question", "prompt": fact(c)["prompt"], "answers": ["Atlantis"]}
         for c in ("Peru", "Japan")

@@ -9,7 +9,6 @@ import torch
 
 from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.models.lm import generation
-from factpatch.models.progress import silent
 from factpatch.models.serving import completion
 from factpatch.workers import batcher
 from factpatch.workers.endpoints import connected
@@ -274,7 +273,7 @@ def test_a_failure_in_the_middle_of_a_stream_is_an_error(client, name, monkeypat
 def test_an_audit_asks_a_chat_endpoint_questions_in_chat_and_statements_as_text(sqlite_site, client, name):
     prompts = [FRANCE, QUESTION[0]["content"], JAPAN, FRANCE]
     with connected(Endpoint(url=str(client.base_url), model=name)) as remote:
-        replies = remote.replies(prompts, 10, 1, silent, chat=True)
+        replies = remote.replies(prompts, 10, 1, chat=True)
     assert [reply.answer for reply in replies] == [" Paris", "Paris", " Tokyo", " Paris"]
     assert [len(reply.log_probabilities) for reply in replies] == [10] * 4
 

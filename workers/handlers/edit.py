@@ -35,8 +35,8 @@ def _with_writer(attempt: Attempt, spec: EditSpec) -> EditSpec:
     if request.get("writer") is None or "writer_model" in request:
         return spec
     endpoint = named(attempt.worker.settings, request["writer"], "writer")
-    with connected(endpoint) as remote:
-        facts = with_suggestions(spec.facts, remote.suggestions(spec.facts, attempt.progress))
+    with connected(endpoint, attempt.progress) as remote:
+        facts = with_suggestions(spec.facts, remote.suggestions(spec.facts))
     with attempt.committing() as (_, job):
         edits.keep_suggestions(job, facts, endpoint.model)
     return spec.model_copy(update={"facts": facts})

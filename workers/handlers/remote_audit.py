@@ -16,13 +16,13 @@ def run(attempt: Attempt) -> None:
     claim = attempt.claim
     endpoint = named(attempt.worker.settings, claim.request["endpoint"], "endpoint")
     weights = weights_of(attempt, claim.model, claim.revision)
-    with connected(endpoint) as remote, ExitStack() as holding:
+    with connected(endpoint, attempt.progress) as remote, ExitStack() as holding:
         [base] = holding.enter_context(opened(attempt, weights))
 
         def ask(prompts: Sequence[str], top: int, tokens: int) -> Sequence[Reply]:
             # The model is let go meanwhile, since this very worker may be what answers at the endpoint.
             holding.close()
-            replies = remote.replies(prompts, top, tokens, attempt.progress, chat=base.lm.tokenizer.has_chat)
+            replies = remote.replies(prompts, top, tokens, chat=base.lm.tokenizer.has_chat)
             holding.enter_context(opened(attempt, weights))
             return replies
 

@@ -9,6 +9,14 @@ import { badge, card, muted, said, stats, warnings, withCode } from "../lib/ui.j
 import { skippedRows } from "../parts/dataset.js";
 
 const shown = (unit, value) => (unit === "share" ? percent(value) : number(value, 4));
+const ANSWERS = [
+  [
+    "Fact",
+    (fact) => [said(fact.prompt), " → ", said(fact.target), fact.ref && h("small", `Ref ${fact.ref}`)],
+    "main",
+  ],
+  ["Answer", (fact) => said(fact.answer), "text"],
+];
 
 export function evaluationResult(job) {
   const { request, result } = job;
@@ -21,14 +29,28 @@ export function evaluationResult(job) {
         ["Time to edit", duration(trial.seconds)],
       ].slice(0, trial.edits ? undefined : 1)
     : [];
+  const asked = [
+    result.endpoint && ["Endpoint", result.endpoint],
+    result.missed_count != null && ["Missed", count(result.missed_count)],
+  ].filter(Boolean);
   return [
-    stats(["Revision", `${job.model}@${result.revision}`], ["Facts", count(result.count)], ...tried),
+    stats(["Revision", `${job.model}@${result.revision}`], ["Facts", count(result.count)], ...tried, ...asked),
     warnings(result.warnings),
+    result.missed.length > 0 && missed(result),
     shares.length > 0 && card("Shares", chart(shares)),
     card("Scores", scoreTable(scores)),
     result.count > 0 && facts(job),
     skippedRows(result),
   ];
+}
+
+function missed(result) {
+  const more = result.missed_count - result.missed.length;
+  return card(
+    `Missed by ${result.endpoint}`,
+    table(ANSWERS, result.missed),
+    more > 0 && muted(`And ${count(more)} more. The download has them all.`),
+  );
 }
 
 function chart(scores) {
@@ -83,12 +105,7 @@ function facts({ id, result }) {
     limit: 20,
     total: () => result.count,
     columns: [
-      [
-        "Fact",
-        (fact) => [said(fact.prompt), " → ", said(fact.target), fact.ref && h("small", `Ref ${fact.ref}`)],
-        "main",
-      ],
-      ["Answer", (fact) => said(fact.answer), "text"],
+      ...ANSWERS,
       result.trial && ["Edit", (fact) => fact.edit && badge(fact.edit), "tight bare"],
       result.trial && ["Before", (fact) => value(fact.before), "number"],
       ["Score", (fact) => value(fact.scores), "number"],

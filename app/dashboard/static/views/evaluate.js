@@ -31,6 +31,7 @@ export async function evaluateView({ model, signal }) {
   const [size, limit] = ["batch_size", "limit"].map((name) => numberInput(name, { min: 1, step: 1 }));
   const metrics = input("metrics", { placeholder: "generates, ES, perplexity" });
   const judge = select("judge", [["", "The built-in rule"], ...endpoints.map(({ name }) => name)]);
+  const endpoint = select("endpoint", [["", "None: ask the revision"], ...endpoints.map(({ name }) => name)]);
 
   async function send() {
     const request = {
@@ -41,6 +42,7 @@ export async function evaluateView({ model, signal }) {
       limit: numberOf(limit),
       metrics: metrics.value.split(/[\s,]+/).filter(Boolean),
       judge: judge.value,
+      endpoint: endpoint.value,
     };
     for (const [name, file] of Object.entries(files))
       request[name] = await file.id(name === "dataset" && Boolean(request.method));
@@ -50,6 +52,8 @@ export async function evaluateView({ model, signal }) {
   const request = form(
     { action: "Evaluate", scopes: ["edit", "audit"], send },
     fields(field("Revision", at), editor.methodField),
+    endpoints.length > 0 &&
+      field("Endpoint", endpoint, "Asks a server instead. With no file, it gets the revision’s active facts."),
     files.dataset.element,
     fold(
       "Advanced",
@@ -68,7 +72,7 @@ export async function evaluateView({ model, signal }) {
     model,
     signal,
     describe: ({ request, result }) =>
-      `${request.method ? `${method(request.method)} on ` : ""}${result ? `${refOf(model, result.revision)}, ${plural(result.count, "fact")}` : request.model}`,
+      `${request.method ? `${method(request.method)} on ` : ""}${request.endpoint ? `${request.endpoint} against ` : ""}${result ? `${refOf(model, result.revision)}, ${plural(result.count, "fact")}` : request.model}`,
     columns: [
       ["Generates", (job) => score(job, "generates"), "number"],
       ["Status", outcomeOf, "tight bare"],
