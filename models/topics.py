@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import in_chat
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.probes.templates import (
     SLOT,
     Relation,
@@ -128,7 +128,7 @@ def _states(revision: Revision, rows: Sequence[list[int]], depth: float) -> Tens
 
     def work(batch: list[tuple[int, ...]]) -> Sequence[Tensor]:
         tree = Tree(batch)
-        forward = TreePass(revision.base().load(), tree)
+        forward = revision.base().load().forward(tree)
         hidden = forward.run(stop=max(1, round(depth * lm.depth)))
         return hidden[forward.at(path[-1] for path in tree.paths)].float().cpu().unbind()
 

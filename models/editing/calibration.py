@@ -16,8 +16,8 @@ from factpatch.models.editors.locate_edit.update import LocateEditSettings, find
 from factpatch.models.editors.memit import spread_over_layers
 from factpatch.models.lm.forms import example_of, reworded
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import log_probabilities
+from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import probes
 from factpatch.models.progress import Progress, within
 from factpatch.models.revision import Revision
@@ -114,4 +114,4 @@ def _neighbors(lm: LanguageModel, facts: Sequence[Fact]) -> float:
 
 @torch.no_grad()
 def _predictions(lm: LanguageModel, text: list[int]) -> Tensor:
-    return lm.logits(TreePass(lm, Tree([text])).run()).log_softmax(-1)
+    return lm.logits(lm.forward(Tree([text])).run()).log_softmax(-1)

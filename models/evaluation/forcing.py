@@ -7,8 +7,8 @@ import torch
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example, log_probabilities, predicting
+from factpatch.models.lm.tree import Tree
 from factpatch.models.specs.evaluations import MultipleChoice
 
 _WORST_LOSS = 700.0
@@ -18,7 +18,7 @@ _WORST_LOSS = 700.0
 def token_accuracies(lm: LanguageModel, examples: Sequence[Example]) -> list[float]:
     def work(batch: list[Example]) -> list[float]:
         tree = Tree([example.inputs for example in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         likeliest = lm.logits(forward.run()[forward.at(predicting(tree, batch))]).argmax(-1)
         right = likeliest == lm.index([label for example in batch for label in example.labels])
         return [float(part.float().mean()) for part in right.split([len(each.labels) for each in batch])]

@@ -20,12 +20,20 @@ class Architecture:
     attention_output: str
     by_head: bool = False
     """Whether a single matrix gives each head's query, key and value together instead."""
+    gated_heads: bool = False
+    """Whether each head's query is followed by a gate, whose sigmoid multiplies the head's output."""
     parallel: bool = False
     """Whether a block's MLP reads the same state as its attention, and not the result."""
     gate: str | None = None
     """The matrix that feeds the activation, where `up` is multiplied with the result. They may be one."""
     normed: bool = False
     """Whether W's output is normalised before the next block reads it."""
+    refused: tuple[tuple[str, str], ...] = ()
+    """The editors that cannot work on it, each with the reason."""
+
+    def check_editor(self, method: str) -> None:
+        if reason := dict(self.refused).get(method):
+            raise Refusal("unsupported-editor", f"{method} cannot edit this model. {reason}", field="method")
 
 
 _APART = ("q_proj", "k_proj", "v_proj")

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from factpatch.models.lm.devices import batch_bytes, in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Pass, Tree, TreePass, gather
+from factpatch.models.lm.packed.tree import PackedPass, TreePass, gather
+from factpatch.models.lm.tree import Tree
 
 Chooser = Callable[[Tensor], Tensor]
 
@@ -162,7 +163,9 @@ def _decode(
             rows = live
         positions = lm.index([min(len(jobs[row].prompt) + len(outputs[row]), lm.context) - 1 for row in rows])
         cache.aim(positions)
-        logits = lm.logits(Pass(lm, lm.index([outputs[row][-1] for row in rows]), positions, cache).run())
+        logits = lm.logits(
+            PackedPass(lm, lm.index([outputs[row][-1] for row in rows]), positions, cache).run()
+        )
         tokens, places = choose(logits).tolist(), {row: place for place, row in enumerate(rows)}
         for row in live:
             pick, place = jobs[row].pick, places[row]

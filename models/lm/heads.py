@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from factpatch.models.lm.model import LanguageModel
 
+# A gate's input at which its sigmoid is all but 1.
+OPEN_GATE = 8
+
 
 class Span(NamedTuple):
     name: str
@@ -19,6 +22,8 @@ class Head(NamedTuple):
     value: Span
     output: Span
     """The columns that read all of those heads, this one first."""
+    gate: Span | None = None
+    """The rows whose sigmoid multiplies this head's output."""
 
     @property
     def size(self) -> int:
@@ -47,6 +52,9 @@ def heads_of(lm: LanguageModel, layer: int) -> list[Head]:
         else:
             names, starts = 3 * inputs, (index * shared, queries + index, queries + keys + index)
         query, key, value = map(span, names, starts)
-        return Head(query, key, value, span(output, index * shared, shared))
+        gate = None
+        if parts.gated_heads:
+            query, gate = (span(query.name, 2 * index * shared + half) for half in (0, 1))
+        return Head(query, key, value, span(output, index * shared, shared), gate)
 
     return [head(index) for index in range(keys)]

@@ -14,10 +14,13 @@ from transformers.pytorch_utils import Conv1D
 
 from factpatch.models.lm.architectures import architecture_of
 from factpatch.models.lm.devices import cpu_has_bfloat16, tokens_that_fit
+from factpatch.models.lm.forward import Memory, Pass, Paths
 from factpatch.models.lm.linear import Projection, reduced_precision
 from factpatch.models.lm.packed import attention
+from factpatch.models.lm.packed.tree import TreePass
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.tokenizer import Tokenizer
+from factpatch.models.lm.tree import Tree
 from factpatch.models.lm.weights import Weights
 from factpatch.models.specs.base import Refusal
 
@@ -91,6 +94,8 @@ class LanguageModel:
         self._expected: object = None
 
         self._softcap: float | None = getattr(self.config, "final_logit_softcapping", None)
+        self.residual_scale: float = getattr(self.config, "residual_multiplier", 1)
+        """What a block multiplies its attention's and its MLP's outputs by, before it adds them."""
         self.head = self.projections["lm_head.weight"]
         self.head.feeds_softmax = self._softcap is None
         self.blocks: list[nn.Module] = list(twin.get_submodule(self.architecture.blocks))
@@ -142,12 +147,22 @@ class LanguageModel:
     def up(self, layer: int) -> Projection:
         return self.projections[self.name(layer, self.architecture.up)]
 
+    def key_width_at(self, layer: int) -> int:
+        """`key_width` is the first layer's, and some models have others further up."""
+        return self.down(layer).matrix.shape[1]
+
+    @property
+    def head_layers(self) -> list[int]:
+        """The layers whose attention has heads with a query, a key and a value."""
+        part = f"{self.architecture.attention}.{self.architecture.attention_output}"
+        return [layer for layer in range(self.depth) if self.name(layer, part) in self.projections]
+
     def neuron_inputs(self, layer: int) -> list[tuple[str, int]]:
         """The matrices that feed an MLP's neurons, each with its first row. The activation's comes first."""
         up, gate = self.architecture.up, self.architecture.gate
         if gate is None:
             return [(self.name(layer, up), 0)]
-        return [(self.name(layer, gate), 0), (self.name(layer, up), self.key_width if gate == up else 0)]
+        return [(self.name(layer, gate), 0), (self.name(layer, up), self.key_width_at(layer) * (gate == up))]
 
     def check_layers(self, layers: list[int], field: str) -> None:
         if max(layers) >= self.depth:
@@ -167,6 +182,12 @@ class LanguageModel:
         block = 16 * self.width + 4 * self.key_width
         kept = block * self.depth if gradients else block + 2 * self.width * self.depth
         return tokens_that_fit(self.device, kept * self.dtype.itemsize + 4 * self.vocabulary)
+
+    def forward(
+        self, tree: Tree, paths: Paths | None = None, *, past: Memory | None = None, remember: bool = False
+    ) -> Pass:
+        """A pass of the nodes on `paths`, less those that `past` holds. With `remember` it fills `memory`."""
+        return TreePass(self, tree, paths, past=past, remember=remember)
 
     def embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, list[Call]]:
         """The first block's input, [tokens, d], and the other arguments that each block takes."""

@@ -9,8 +9,8 @@ from torch import Tensor
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.linear import Projection
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example
+from factpatch.models.lm.tree import Tree
 
 
 class _Read(Exception):
@@ -41,7 +41,7 @@ def mlp_inputs(
 
     def work(batch: list[Example]) -> list[Tensor]:
         tree = Tree([[*row.prompt, *row.labels] for row in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         with lm.reduced_precision():
             read = input_of(mlp_entry(lm, layer), forward.run)
         return [read[forward.at(p[len(row.prompt) - 1 :])] for row, p in zip(batch, tree.paths, strict=True)]

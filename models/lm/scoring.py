@@ -9,7 +9,7 @@ from torch import Tensor
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 
 
 class Example(NamedTuple):
@@ -34,7 +34,7 @@ def log_probabilities(lm: LanguageModel, examples: Sequence[Example]) -> list[Te
 
     def work(batch: list[Example]) -> Sequence[Tensor]:
         tree = Tree([example.inputs for example in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         nodes, rows = forward.at(predicting(tree, batch)).unique(return_inverse=True)
         table = lm.logits(forward.run()[nodes]).log_softmax(-1)
         labels = lm.index([label for example in batch for label in example.labels])

@@ -50,14 +50,14 @@ class Tokenizer:
         tokens, starts = self._encode(text)
         return Prompt(text, self.opening + tokens, [0] * len(self.opening) + starts)
 
-    def chat(self, messages: Sequence[Message]) -> Prompt:
+    def chat(self, messages: Sequence[Message], *, thinking: bool = False) -> Prompt:
         """The messages in the model's template, up to the start of its answer."""
         slots = [{**message, "content": f"\ue000{i}\ue001"} for i, message in enumerate(messages)]
         # Template text and message numbers, in turn.
-        pieces = _SLOT.split(self._render(slots))
+        pieces = _SLOT.split(self._render(slots, thinking=thinking))
         texts = [messages[int(piece)]["content"] if i % 2 else piece for i, piece in enumerate(pieces)]
         if not any(special in message["content"] for message in messages for special in self._specials):
-            text = self._render(messages)
+            text = self._render(messages, thinking=thinking)
             end = len(text) - len(texts[-1])
             offset = max(0, text.rfind(messages[-1]["content"].strip(), 0, end))
             return Prompt(text, *self._encode(text, literal=False), offset, chat=True)
@@ -139,13 +139,13 @@ class Tokenizer:
         except Refusal:
             return False
 
-    def _render(self, messages: Sequence[Message], *, answer: bool = True) -> str:
+    def _render(self, messages: Sequence[Message], *, answer: bool = True, thinking: bool = False) -> str:
         if not self.has_chat:
             message = "This model has no chat template. Ask for a plain completion."
             raise Refusal("no-chat-template", message, field="messages")
         try:
             text: str = self.backend.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=answer, enable_thinking=False
+                list(messages), tokenize=False, add_generation_prompt=answer, enable_thinking=thinking
             )
         except TemplateError as error:
             message = f"The model's chat template refuses these messages: {error}"

@@ -9,7 +9,7 @@ from torch import Tensor
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
@@ -32,7 +32,7 @@ def second_moments(
     lm: LanguageModel, rows: Sequence[Sequence[int]], layers: Sequence[int], progress: Progress
 ) -> tuple[dict[int, Tensor], int]:
     """Each layer's C, and the number of tokens behind it. Position 0 is abnormal, and left out."""
-    sums = {layer: torch.zeros(lm.key_width, lm.key_width, device=lm.device) for layer in layers}
+    sums = {layer: torch.zeros(2 * [lm.key_width_at(layer)], device=lm.device) for layer in layers}
     # One tree over all rows tells which tokens an earlier row has counted already.
     counted: set[int] = set()
     fresh = []
@@ -42,7 +42,7 @@ def second_moments(
 
     def work(batch: list[int]) -> list[int]:
         tree = Tree([rows[index] for index in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         tails = [path[fresh[index] :] for index, path in zip(batch, tree.paths, strict=True)]
         at = forward.at(node for tail in tails for node in tail)
         keys: list[Tensor] = []

@@ -10,7 +10,7 @@ from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.linear import Projection
 from factpatch.models.lm.model import Hook, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.needs import NeuronsNeed
@@ -26,7 +26,7 @@ def build_neurons(need: NeuronsNeed, revision: Revision, progress: Progress) -> 
     revision.lm.check_layers(need.layers, "options.layer")
     rows = ordinary_rows(revision, need.corpus)
     lm = revision.load()
-    sums = {layer: torch.zeros(lm.key_width, lm.key_width, device=lm.device) for layer in need.layers}
+    sums = {layer: torch.zeros(2 * [lm.key_width_at(layer)], device=lm.device) for layer in need.layers}
     inputs: dict[int, list[Tensor]] = {layer: [] for layer in need.layers}
 
     def keep(layer: int, read: Tensor, _: Tensor) -> None:
@@ -38,7 +38,7 @@ def build_neurons(need: NeuronsNeed, revision: Revision, progress: Progress) -> 
         sums[layer].addmm_(keys.T, keys)
 
     def work(batch: list[list[int]]) -> list[None]:
-        TreePass(lm, Tree(batch)).run(stop=need.layers[-1] + 1)
+        lm.forward(Tree(batch)).run(stop=need.layers[-1] + 1)
         return [None] * len(batch)
 
     hooks: dict[Projection, Hook] = {lm.up(layer): partial(keep, layer) for layer in need.layers}

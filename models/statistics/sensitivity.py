@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.needs import SensitivityNeed
@@ -38,7 +38,7 @@ def build_sensitivity(need: SensitivityNeed, revision: Revision, progress: Progr
     generator = torch.Generator(lm.device).manual_seed(0)
 
     def work(batch: list[list[int]]) -> list[None]:
-        forward = TreePass(lm, Tree(batch))
+        forward = lm.forward(Tree(batch))
         outputs: list[Tensor] = []
 
         def keep(_: Tensor, output: Tensor) -> Tensor:

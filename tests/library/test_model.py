@@ -8,8 +8,8 @@ from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.generation import Decoding, generate, sampler
 from factpatch.models.lm.packed import attention
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import perplexity
+from factpatch.models.lm.tree import Tree
 from factpatch.models.serving.completion import complete
 from factpatch.models.specs.base import Refusal
 from tests.library.helpers import tiny
@@ -32,7 +32,7 @@ def test_packed_rows_give_the_logits_of_transformers(architecture, shape, settin
         monkeypatch.setattr(attention, name, value)
     lm, rows = random_model(architecture, **shape)
     tree = Tree(rows)
-    forward = TreePass(lm, tree)
+    forward = lm.forward(tree)
     logits = lm.logits(forward.run())
     assert len(logits) < sum(map(len, rows))
     for row, path in zip(rows, tree.paths, strict=True):

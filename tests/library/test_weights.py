@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.lm.tree import Tree
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import SamplesNeed
 from tests.library.helpers import same_weights, snapshot, tiny
@@ -68,9 +68,9 @@ def test_a_loaded_model_refuses_to_run_on_other_weights():
     patches = [random_patch(supplies.lm, 1, seed) for seed in range(2)]
     revision, tree = supplies.revision(patches[:1]), Tree([[5, 6, 7]])
     lm = revision.load()
-    begun = TreePass(lm, tree)
+    begun = lm.forward(tree)
     hidden = begun.run()
-    uses = [lambda: TreePass(lm, tree), lambda: begun.block(1, hidden), lambda: lm.logits(hidden)]
+    uses = [lambda: lm.forward(tree), lambda: begun.block(1, hidden), lambda: lm.logits(hidden)]
     for displace in (
         revision.base().load,
         revision.drafting(patches[1]).load,
@@ -82,7 +82,7 @@ def test_a_loaded_model_refuses_to_run_on_other_weights():
             with pytest.raises(RuntimeError, match="other weights"):
                 use()
         supplies.revision([Patch.from_bytes(patches[0].to_bytes())]).load()
-        assert torch.equal(TreePass(lm, tree).run(), hidden)
+        assert torch.equal(lm.forward(tree).run(), hidden)
 
 
 def test_a_loaded_model_refuses_to_run_after_a_load_that_failed():
@@ -91,7 +91,7 @@ def test_a_loaded_model_refuses_to_run_after_a_load_that_failed():
     with pytest.raises(Refusal):
         base.drafting(random_patch(lm, 0, 0) + foreign).load()
     with pytest.raises(RuntimeError, match="other weights"):
-        TreePass(lm, Tree([[5, 6, 7]]))
+        lm.forward(Tree([[5, 6, 7]]))
 
 
 def test_the_fingerprint_is_taken_once_for_all_loads():

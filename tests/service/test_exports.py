@@ -10,8 +10,8 @@ from zipfile import ZipFile
 import pytest
 import torch
 
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.lm.tree import Tree
 from factpatch.models.specs.exports import MANIFEST
 from tests.service.api import UNGATED, fact, ok, refused, result_of
 from tests.service.test_reverts import revert
@@ -55,7 +55,7 @@ def export(site, model, format):
 
 def served_logits(site, ref):
     with site.serving(ref) as lm, torch.no_grad():
-        return lm.logits(TreePass(lm, Tree([lm.tokenizer.plain(TEXT).tokens])).run())
+        return lm.logits(lm.forward(Tree([lm.tokenizer.plain(TEXT).tokens])).run())
 
 
 def post_import(api, model, content, **fields):

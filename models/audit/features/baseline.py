@@ -16,8 +16,9 @@ from torch.nn import functional as F
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.forward import Pass
 from factpatch.models.lm.model import hooked
-from factpatch.models.lm.packed.tree import Pass, Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.needs import BaselineNeed
@@ -95,7 +96,7 @@ def build_baseline(revision: Revision, progress: Progress) -> Artifact:
     squares = torch.zeros(lm.depth, lm.width, lm.width, device=lm.device)
 
     def add(batch: list[list[int]]) -> list[float]:
-        forward = TreePass(lm, Tree(batch))
+        forward = lm.forward(Tree(batch))
         ordinary = forward.positions > 0
         for layer, block in enumerate(walk(forward)):
             written = block.written[ordinary].float()
@@ -112,7 +113,7 @@ def build_baseline(revision: Revision, progress: Progress) -> Artifact:
         squares[layer] = vectors / (values.clamp(min=0) + _RIDGE * values.median() + 1e-12).sqrt() @ vectors.T
     tensors = {"mean": mean, "whitener": squares, "centre": mean.new_zeros(1), "spread": mean.new_ones(1)}
 
-    mlps, forward = MlpBaseline(Artifact(tensors, {}), lm.device), TreePass(lm, Tree(scaling))
+    mlps, forward = MlpBaseline(Artifact(tensors, {}), lm.device), lm.forward(Tree(scaling))
     raw = mlps.features([mlps.read(*pair) for pair in enumerate(walk(forward))])[forward.positions > 0]
     tensors |= {"length": length, "centre": raw.mean(0), "spread": raw.std(0).clamp(min=1e-3)}
     return Artifact({name: tensor.cpu() for name, tensor in tensors.items()}, {"tokens": tokens})

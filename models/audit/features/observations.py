@@ -13,7 +13,7 @@ from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import prompt_for_text
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress, silent
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.text import find_phrase
@@ -119,7 +119,7 @@ def observe(
 
     def work(batch: list[tuple[list[int], int]]) -> list[tuple[Tensor, ...]]:
         tree = Tree([row for row, _ in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         last = forward.at(path[-1] for path in tree.paths)
         change = torch.zeros(len(forward.nodes), lm.depth, device=lm.device)
         hidden, readings = [], []

@@ -12,7 +12,7 @@ from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import prompt_for_text
 from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import probes
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
@@ -43,7 +43,7 @@ def rank_subjects(
 
     def work(rows: list[list[int]]) -> Sequence[Tensor]:
         tree = Tree(rows)
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         at = forward.at(path[-1] for path in tree.paths)
         readings = torch.zeros(len(rows), lm.depth, device=lm.device)
 
@@ -82,7 +82,7 @@ def _next_tokens(
 
     def work(batch: list[int]) -> list[tuple[int, float]]:
         tree = Tree([rows[index] for index in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         table = lm.logits(forward.run()[forward.at(path[-1] for path in tree.paths)]).softmax(-1)
         top = table.argmax(1)
         read = top if given is None else lm.index([given[index] for index in batch])

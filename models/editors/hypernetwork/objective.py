@@ -13,9 +13,9 @@ from factpatch.models.editors.hypernetwork.signals import Signal
 from factpatch.models.editors.hypernetwork.updates import updates
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import LowRank
 from factpatch.models.lm.scoring import Example, predicting
+from factpatch.models.lm.tree import Tree
 from factpatch.models.specs.facts import WrittenFact
 
 
@@ -77,7 +77,7 @@ def _losses(
     # MEND's facts are each edited alone, though they run side by side. MALMEN's are edited together.
     alone = not network.design.variant.jointly
     tree = Tree(rows, [{0: owner} for owner in row_owners] if alone else None)
-    forward = TreePass(lm, tree)
+    forward = lm.forward(tree)
     owner_of = {node: owner for owner, path in zip(row_owners, tree.paths, strict=True) for node in path}
     owners = lm.index([owner_of[node] for node in forward.nodes])
     ends = [path[-1] for path in tree.paths[len(examples) :]]
@@ -91,7 +91,7 @@ def _losses(
     first = min(matrix.layer for matrix in network.design.matrices)
     with torch.no_grad():
         entering = forward.run(stop=first)
-        original = TreePass(lm, tree, tree.paths[len(examples) :])
+        original = lm.forward(tree, tree.paths[len(examples) :])
         unedited = original.run(entering[forward.at(original.nodes)], first)
         before = lm.logits(unedited[original.at(ends)]).log_softmax(-1)
     pairs = zip(changes.items(), signals, strict=True)

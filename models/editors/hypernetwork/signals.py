@@ -12,8 +12,8 @@ from factpatch.models.editors.hypernetwork.design import Matrix, Tokens
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import example_of, prompt_of
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example, predicting
+from factpatch.models.lm.tree import Tree
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import find_phrase
 
@@ -65,7 +65,7 @@ def read_signals(lm: LanguageModel, facts: Sequence[WrittenFact], matrices: Sequ
 def _read(lm: LanguageModel, matrices: Sequence[Matrix], batch: list[_Placed]) -> list[list[Signal]]:
     examples = [placed.example for placed in batch]
     tree = Tree([e.inputs for e in examples], [{p.positions["all"].start: p.owner} for p in batch])
-    forward = TreePass(lm, tree)
+    forward = lm.forward(tree)
     keys: dict[str, Tensor] = {}
     outputs: dict[str, Tensor] = {}
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from factpatch.models.editors.locate_edit.subjects import Subject
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 
 
 class Reader:
@@ -30,7 +30,7 @@ class Reader:
 
         def work(batch: list[int]) -> list[Tensor]:
             tree = Tree([head for index in batch for head in heads[index]])
-            forward = TreePass(lm, tree)
+            forward = lm.forward(tree)
             at = forward.at(path[-1] for path in tree.paths)
             start, hidden = self._entering.get(tuple(batch), (0, forward.embedded))
             hidden = forward.run(hidden.to(lm.device), start, lowest)
@@ -48,5 +48,5 @@ class Reader:
         found = in_batches(
             range(len(heads)), work, size=lambda index: sum(map(len, heads[index])), budget=self._budget
         )
-        *keys, outputs = torch.stack(found).split([lm.key_width] * len(key_layers) + [lm.width], dim=1)
+        *keys, outputs = torch.stack(found).split([*map(lm.key_width_at, key_layers), lm.width], dim=1)
         return {at: key.contiguous() for at, key in zip(key_layers, keys, strict=True)}, outputs.contiguous()

@@ -23,9 +23,9 @@ from factpatch.models.editors.locate_edit.update import (
 from factpatch.models.editors.search.descent import descend
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.scoring import predicting
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
@@ -57,7 +57,7 @@ class _Residuals:
         rows = [(goal, row.example) for goal in sorted(goals) for row in self._subjects[goal].rows]
         examples = [example for _, example in rows]
         tree = Tree([example.inputs for example in examples])
-        self._pass = TreePass(lm, tree)
+        self._pass = lm.forward(tree)
         self._input = self._pass.run(stop=min(self._factors))
         self._read = self._pass.at(predicting(tree, examples))
         self._labels = lm.index([label for example in examples for label in example.labels])

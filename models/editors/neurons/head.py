@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from factpatch.models.editors.neurons.rewiring import owners, with_rows
 from factpatch.models.editors.neurons.settings import PreciseSettings
-from factpatch.models.lm.heads import heads_of
+from factpatch.models.lm.heads import OPEN_GATE, heads_of
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.revision import Revision
 from factpatch.models.statistics.tags.head import is_tag_head
@@ -33,9 +33,13 @@ def head_taken_over(revision: Revision, settings: PreciseSettings) -> Patch:
     spread[:, at] = own[:, at]
     change = LowRank(torch.cat([-matrix[:, at], outputs], 1).cpu(), torch.cat([spread, own]).cpu())
     patch = Patch({head.output.name: change})
-    for span, part in zip(head[:3], ("query", "key", "value"), strict=True):
+    wanted = {part: new[part].T for part in ("query", "key", "value")}
+    if head.gate:
+        wanted["gate"] = OPEN_GATE * new["one"].expand(head.size, -1)
+    for part, weights in wanted.items():
+        span = getattr(head, part)
         rows = lm.index(range(span.at.start, span.at.stop))
-        patch += with_rows(lm, span.name, rows, new[part].T, new["one"])
+        patch += with_rows(lm, span.name, rows, weights, new["one"])
     return patch
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from factpatch.models.editors.neurons.answers import Trigger
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import KeyValueCache, Tree, TreePass
+from factpatch.models.lm.tree import Tree
 
 # So many times what the fact's own prompt needs, since other wordings may need more.
 _RESERVE = 2
@@ -23,16 +23,13 @@ def answer_outputs(
     rows = [each.row.tokens[: each.row.last + each.place + 1] for each in wanted]
     # The marks keep a row's last token from being shared with any other row.
     tree = Tree(rows, [{len(row) - 1: index} for index, row in enumerate(rows)])
-    whole = TreePass(lm, tree, remember=True)
+    whole = lm.forward(tree, remember=True)
     ends, written = [path[-1] for path in tree.paths], list[Tensor]()
     with torch.no_grad(), lm.reduced_precision():
         entering = whole.run(stop=layer)
         with hooked({lm.down(layer): lambda _, output: written.append(output)}):
             whole.run(entering, layer)
-    slots = {node: slot for node, slot in whole.memory.slots.items() if node not in ends}
-    at = lm.index(list(slots.values()))
-    kept = {each: (k[at], v[at]) for each, (k, v) in whole.memory.layers.items() if each >= layer}
-    last = TreePass(lm, tree, past=KeyValueCache({node: slot for slot, node in enumerate(slots)}, kept))
+    last = lm.forward(tree, past=whole.memory.without(set(ends)))
     entering, labels = entering[whole.at(ends)], lm.index([each.row.labels[each.place] for each in wanted])
 
     added_to = written[0][whole.at(ends)] if lm.architecture.normed else entering

@@ -77,7 +77,7 @@ def owners(revision: Revision) -> Owners:
 def room_in(revision: Revision, layer: int, share: float) -> int:
     """How many more neurons can be taken before this share of the layer's are."""
     used = sum(at == layer and bool(facts) for (at, _), facts in owners(revision).items())
-    return max(0, int(share * revision.lm.key_width) - used)
+    return max(0, int(share * revision.lm.key_width_at(layer)) - used)
 
 
 def require_room(revision: Revision, layer: int, needed: int, share: float = _USUALLY_TAKEN) -> None:
@@ -99,7 +99,8 @@ def released(revision: Revision, rewritten: Collection[str]) -> Patch:
         lm = revision.load()
         chosen = lm.index([index for at, index in idle if at == layer])
         outputs = lm.down(layer).matrix[:, chosen].float()
-        changes[lm.name(layer, lm.architecture.down)] = _low_rank(-outputs, _one_hot(chosen, lm.key_width))
+        at = _one_hot(chosen, lm.key_width_at(layer))
+        changes[lm.name(layer, lm.architecture.down)] = _low_rank(-outputs, at)
     return Patch(changes, neurons=dict.fromkeys(idle, ()))
 
 
@@ -135,13 +136,13 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
     harm = (sensitivity.tensors[str(layer)].to(down) @ down * down).sum(0) / white.square().sum(0)
     # A checkpoint that was exported with facts has neurons that look idle, and that no patch here owns.
     (name, start), *_ = lm.neuron_inputs(layer)
-    steepness = lm.projections[name].matrix[start : start + lm.key_width].float().norm(dim=1)
+    steepness = lm.projections[name].matrix[start : start + len(harm)].float().norm(dim=1)
     harm[steepness > _STEEPEST * steepness.median()] = torch.finfo(harm.dtype).max
     harm[lm.index(list(taken))] = harm.new_tensor([torch.inf if f else -1.0 for f in taken.values()])
     chosen = harm.argsort(stable=True)[: len(new)]
     fresh = [row for row, index in enumerate(chosen.tolist()) if index not in taken]
     # Each row says what becomes of a neuron's old output: it leaves the neuron, and others take it over.
-    spread = at = _one_hot(chosen, lm.key_width)
+    spread = at = _one_hot(chosen, len(harm))
     if fresh:
         gone = torch.cat([chosen[fresh], lm.index(list(taken))])
         inverse = white[:, gone].T @ white
@@ -149,7 +150,7 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
         shares = torch.linalg.solve(inverse[:, gone].double(), wanted).T.float() @ inverse
         spread = at.clone()
         spread[fresh] += shares.index_fill(1, gone, 0)
-    outputs = torch.stack([neuron.output for neuron in new], 1) / _GAIN
+    outputs = torch.stack([neuron.output for neuron in new], 1) / (_GAIN * lm.residual_scale)
     change = _low_rank(torch.cat([-down[:, chosen], outputs], 1), torch.cat([spread, at]))
     served = {(layer, index): tuple(each.facts) for index, each in zip(chosen.tolist(), new, strict=True)}
     patch = Patch({lm.name(layer, lm.architecture.down): change}, neurons=served)

@@ -22,8 +22,8 @@ from factpatch.models.lm.forms import (
     wording_of,
 )
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree
 from factpatch.models.lm.tokenizer import Prompt
+from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import lines
 from factpatch.models.probes.templates import SLOT, cues, overlap, template_of
 from factpatch.models.probes.wordings import Wording, as_typed, loosened, rewordings

@@ -71,15 +71,18 @@ def precise_memory(revision: Revision, facts: Sequence[WrittenFact], options: Pr
 
 
 def _settings(lm: LanguageModel, options: PreciseOptions) -> PreciseSettings:
-    if lm.depth < 2:
-        message = "The precise editor needs a model of two layers or more. Use the method memit."
+    lm.architecture.check_editor("precise")
+    if not any(lm.head_layers):
+        message = "The precise editor needs attention above the first layer. Use the method memit."
         raise Refusal("too-few-layers", message, field="method")
     chosen = {"layer": _NAME_LAYER} | given(options)
     if options.layer is not None and options.layer >= lm.depth - 1:
         message = f"The subject must be recognised below layer {lm.depth - 1}, which is the last."
         raise Refusal("no-such-layer", message, field="options.layer")
-    answer = min(round(_ANSWER_DEPTH * lm.depth), lm.depth - 1)
-    tag = max(0, answer - 1 - lm.architecture.parallel)
+    depth, later = min(round(_ANSWER_DEPTH * lm.depth), lm.depth - 1), lm.architecture.parallel
+    # A hybrid model has heads in only some of its layers.
+    head = min(filter(None, lm.head_layers), key=lambda layer: abs(layer + later - depth))
+    tag, answer = head - 1, min(head + later, lm.depth - 1)
     chosen["layer"] = max(0, min(chosen["layer"], tag - 1))
     layers = {chosen["layer"], tag, answer, *([] if lm.tokenizer.opening else [OPENING_LAYER])}
     statistics = NeuronsNeed(layers=sorted(layers), corpus=options.corpus)

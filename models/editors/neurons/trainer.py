@@ -19,10 +19,11 @@ from factpatch.models.editors.neurons.rows import Row, Subject
 from factpatch.models.editors.neurons.settings import OPENING_LAYER, PreciseSettings
 from factpatch.models.editors.neurons.shipped import shipped_wordings
 from factpatch.models.lm.forms import in_chat
+from factpatch.models.lm.forward import Pass
 from factpatch.models.lm.model import hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.reading import input_of, mlp_entry
 from factpatch.models.lm.scoring import Example, log_probabilities
+from factpatch.models.lm.tree import Tree
 from factpatch.models.revision import Revision
 from factpatch.models.statistics.tags.training import MARKER
 
@@ -133,12 +134,12 @@ class Trainer:
             for scores in log_probabilities(self._revision.load(), examples)
         )
 
-    def _place(self, rows: Sequence[Sequence[Row]], apart: int = 0) -> tuple[TreePass, list[list[Placed]]]:
+    def _place(self, rows: Sequence[Sequence[Row]], apart: int = 0) -> tuple[Pass, list[list[Placed]]]:
         """The rows of the last `apart` groups share no token with the others."""
         every = [row for own in rows for row in own]
         marks = [{0: index >= len(rows) - apart} for index, own in enumerate(rows) for _ in own]
         tree = Tree([row.tokens for row in every], marks)
-        forward = TreePass(self._revision.load(), tree)
+        forward = self._revision.load().forward(tree)
         placed = (Placed(row, forward.at(path).tolist()) for row, path in zip(every, tree.paths, strict=True))
         return forward, [list(islice(placed, len(own))) for own in rows]
 

@@ -17,8 +17,8 @@ from factpatch.models.editors.search.descent import DescentSettings, descend
 from factpatch.models.editors.search.goals import Goal, Row
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 
 
@@ -62,11 +62,11 @@ class Objective:
         untouched = [path[: min(row.sites)] for path, row in zip(self._tree.paths, rows, strict=True)]
         self._past = None
         if any(untouched):
-            before = TreePass(lm, self._tree, untouched, remember=True)
+            before = lm.forward(self._tree, untouched, remember=True)
             before.run()
             self._past = before.memory
 
-        self._all = TreePass(lm, self._tree, past=self._past)
+        self._all = lm.forward(self._tree, past=self._past)
         seen: list[Tensor] = []
         entering = self._all.run(stop=layer)
         with hooked({lm.down(layer): lambda _, output: seen.append(output)}):
@@ -120,7 +120,7 @@ class Objective:
                     labelled.append((path[position], labels[place], place, nearest, 1 / len(part) / count))
         neutral = {key: self._paths[key] for goal in parts if (key := (goal, -1)) in self._paths}
         paths |= neutral
-        self._pass = TreePass(lm, self._tree, list(paths.values()), past=self._past)
+        self._pass = lm.forward(self._tree, list(paths.values()), past=self._past)
         self._input = self._cached[self._all.at(self._pass.nodes)]
         nodes, slots = self._sites(paths)
         self._site_tokens, self._site_slots = self._pass.at(nodes), lm.index(slots)

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from factpatch.models.lm.forward import Pass
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.specs.base import Spec
 
@@ -41,7 +42,7 @@ class Lesson(NamedTuple):
 
 @dataclass(frozen=True)
 class _Batch:
-    forward: TreePass
+    forward: Pass
     inputs: Tensor
     targets: Tensor
     weights: Tensor  # [tokens]
@@ -56,7 +57,7 @@ def _batch(lm: LanguageModel, lessons: Sequence[Lesson], layer: int, weight: flo
     """The key learning loss at the sites, and `weight` times the mean loss at all other tokens."""
     marks = [dict.fromkeys(lesson.sites, index) for index, lesson in enumerate(lessons)]
     tree = Tree([lesson.tokens for lesson in lessons], marks)
-    forward = TreePass(lm, tree)
+    forward = lm.forward(tree)
     inputs = forward.run(stop=layer)
     targets = forward.block(layer, inputs).float()
     is_site = torch.zeros(len(targets), device=lm.device)

@@ -1,69 +1,31 @@
-"""Rows of tokens packed into a tree: no padding, and a prefix that rows share is computed once."""
+"""A tree's nodes packed into one row: no padding, and a prefix that rows share is computed once."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.forward import Memory, Pass, Paths
 from factpatch.models.lm.packed.attention import Layout
+from factpatch.models.lm.tree import Tree as Tree
+from factpatch.models.lm.tree import padded
+
+if TYPE_CHECKING:
+    from factpatch.models.lm.model import LanguageModel
 
 
-class Tree:
-    """`paths[row][position]` is the node that holds that token."""
-
-    def __init__(
-        self, rows: Sequence[Sequence[int]], marks: Sequence[Mapping[int, Hashable]] | None = None
-    ) -> None:
-        """Rows share a node only while their marks, by position, agree too."""
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
-        self.paths: list[list[int]] = []
-        children: dict[tuple[int, int, Hashable], int] = {}
-        for index, row in enumerate(rows):
-            marked = marks[index] if marks else {}
-            node, path = -1, []
-            for position, token in enumerate(row):
-                node = children.setdefault((node, token, marked.get(position)), len(self.tokens))
-                if node == len(self.tokens):
-                    self.tokens.append(token)
-                    self.positions.append(position)
-                path.append(node)
-            self.paths.append(path)
-
-
-@dataclass
-class KeyValueCache:
-    """Attention's keys and values for nodes that have been run, by layer."""
-
-    slots: dict[int, int] = field(default_factory=dict)
-    layers: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
-
-
-class Pass:
-    """Tokens on their way through the blocks."""
-
-    def __init__(self, lm: LanguageModel, tokens: Tensor, positions: Tensor, layout: Layout) -> None:
+class PackedPass(Pass):
+    def __init__(self, lm: "LanguageModel", tokens: Tensor, positions: Tensor, layout: Layout) -> None:
         self.lm = lm
         self.positions = positions
         self.embedded, self._calls = lm.embed(tokens, positions)
         self._layout = layout
 
-    def block(self, layer: int, hidden: Tensor, module: nn.Module | None = None) -> Tensor:
-        """One block on [tokens, d], or `module` in its place."""
-        self.lm.check_weights()
+    def _block(self, layer: int, hidden: Tensor, module: nn.Module) -> Tensor:
         args, kwargs = self._calls[layer]
-        run = module or self.lm.blocks[layer]
-        output: Tensor = run(hidden[None], *args, **kwargs, layout=self._layout, layer=layer)
+        output: Tensor = module(hidden[None], *args, **kwargs, layout=self._layout, layer=layer)
         return output[0]
-
-    def run(self, hidden: Tensor | None = None, start: int = 0, stop: int | None = None) -> Tensor:
-        """Blocks `start` up to but without `stop`. By default all of them, from the embeddings."""
-        hidden = self.embedded if hidden is None else hidden
-        for layer in range(start, self.lm.depth if stop is None else stop):
-            hidden = self.block(layer, hidden)
-        return hidden
 
 
 @dataclass
@@ -72,8 +34,8 @@ class _TreeLayout:
     keys: Tensor  # [rows, keys], into the past's tokens followed by the pass's
     query_positions: Tensor
     slots: Tensor
-    past: KeyValueCache
-    record: KeyValueCache | None
+    past: Memory
+    record: Memory | None
 
     def rows(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.record is not None:
@@ -84,20 +46,20 @@ class _TreeLayout:
         return gather(q, self.queries), gather(k, self.keys), gather(v, self.keys)
 
 
-class TreePass(Pass):
-    """A pass of the nodes on `paths`, less those that `past` holds. With `remember` it fills `memory`."""
+class TreePass(PackedPass):
+    """Its memory holds attention's keys and values."""
 
     def __init__(
         self,
-        lm: LanguageModel,
+        lm: "LanguageModel",
         tree: Tree,
-        paths: Sequence[Sequence[int]] | None = None,
+        paths: Paths | None = None,
         *,
-        past: KeyValueCache | None = None,
+        past: Memory | None = None,
         remember: bool = False,
     ) -> None:
-        past = past or KeyValueCache()
-        self.memory = KeyValueCache()
+        past = past or Memory()
+        self.memory = Memory()
         known, own = past.slots, self.memory.slots
         queries: list[list[int]] = []
         keys: list[list[int]] = []
@@ -106,7 +68,6 @@ class TreePass(Pass):
             if fresh:
                 queries.append(fresh)
                 keys.append([known[n] if n in known else len(known) + own[n] for n in path])
-        self.nodes = list(own)
         positions = lm.index([tree.positions[node] for node in own])
         grid = lm.index(padded(queries))
         width = grid.shape[1]
@@ -114,16 +75,6 @@ class TreePass(Pass):
         record = self.memory if remember else None
         layout = _TreeLayout(grid, lm.index(padded(keys)), positions[grid], slots, past, record)
         super().__init__(lm, lm.index([tree.tokens[node] for node in own]), positions, layout)
-
-    def at(self, nodes: Iterable[int]) -> Tensor:
-        """Where these nodes are among this pass's tokens."""
-        return self.lm.index([self.memory.slots[node] for node in nodes])
-
-
-def padded(rows: Sequence[list[int]]) -> list[list[int]]:
-    """Each row filled with its last item, which causal attention then never sees."""
-    width = max(map(len, rows))
-    return [row + row[-1:] * (width - len(row)) for row in rows]
 
 
 def gather(packed: Tensor, index: Tensor) -> Tensor:

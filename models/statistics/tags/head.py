@@ -151,7 +151,7 @@ def _shifts(lm: LanguageModel, layer: int, batch: Batch, copies: Tensor) -> Tens
 def _scales(lm: LanguageModel, layer: int, batch: Batch) -> tuple[float, float]:
     """What a vector is multiplied by, for the MLP below the head and for the head to add it to a state."""
     if not lm.architecture.normed:
-        return 1, 1
+        return 1, 1 / lm.residual_scale
     sizes = list[float]()
     written = lm.down(layer - 1), lm.projections[heads_of(lm, layer)[0].output.name]
     with hooked(dict.fromkeys(written, lambda _, y: sizes.append(float(y.float().norm(dim=1).median())))):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from factpatch.models.lm.forward import Pass
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
+from factpatch.models.lm.tree import Tree
 from factpatch.models.statistics.tags.discourse import Discourse, Part, Text
 
 _TEXTS_PER_DIMENSION, _CHATS_PER_DIMENSION = 0.85, 0.4
@@ -16,7 +17,7 @@ _ORDINARY_WEIGHT = 0.02
 
 
 class Batch(NamedTuple):
-    forward: TreePass
+    forward: Pass
     hidden: Tensor
     """What enters the head's block."""
     texts: list[tuple[Text, list[int]]]
@@ -63,7 +64,7 @@ def read_texts(
         report(index, count)
         texts = [text for group in groups[index::count] for text in group]
         tree = Tree([text.tokens for text in texts])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         with lm.reduced_precision():
             hidden = forward.run(stop=layer)
         yield Batch(

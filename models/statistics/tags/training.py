@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.lm.heads import Head
+from factpatch.models.lm.heads import OPEN_GATE, Head
 from factpatch.models.lm.linear import Projection
 from factpatch.models.lm.model import Hook, LanguageModel, hooked
 from factpatch.models.lm.reading import input_of
@@ -106,6 +106,8 @@ class HeadTrainer:
             for span, weights in zip((head.query, head.key), query_and_key, strict=True):
                 if span.name == name:
                     usual[:, span.at] = (read.float() @ weights).to(usual)
+            if head.gate and head.gate.name == name:
+                usual[:, head.gate.at] = OPEN_GATE
             if head.value.name == name:
                 usual[:, head.value.at] = F.pad(lesson.parts, (0, head.size - lesson.parts.shape[1]))
             return usual
