@@ -24,13 +24,14 @@ from factpatch.models.verify.counterfact import preferences
 
 
 def in_turn(
-    supplies: LocalSupplies, facts: Sequence[Fact], size: int
+    supplies: LocalSupplies, facts: Sequence[Fact], size: int, method: str
 ) -> Iterator[tuple[Revision, EditReport, float]]:
     revision = supplies.revision()
     for start in range(0, len(facts), size):
         began = time.perf_counter()
-        result, patch = edit(revision, EditSpec(facts=records.bare(facts[start : start + size])))
-        revision = revision if patch is None else supplies.after(revision, result, patch)
+        spec = EditSpec(facts=records.bare(facts[start : start + size]), method=method)
+        result, patch = edit(revision, spec)
+        revision = revision if patch is None else supplies.after(revision, result, patch, spec.options)
         seconds = time.perf_counter() - began
         checks = {check.name: round(check.value, 3) for check in result.checks[1:]}
         print(f"{start + size} facts, {seconds:.1f} s, {len(result.repaired)} repaired, {checks}", flush=True)
@@ -42,7 +43,7 @@ def generated(revision: Revision, facts: Sequence[Fact]) -> list[bool]:
 
 
 def sequence(supplies: LocalSupplies, facts: Sequence[Fact], args: argparse.Namespace) -> Row:
-    steps = list(in_turn(supplies, facts, args.batch))
+    steps = list(in_turn(supplies, facts, args.batch, args.method))
     base, final = supplies.revision(), steps[-1][0]
     text = windows(base.load(), (args.data / f"text/{args.text}").read_text("utf-8"), 512)
     text = text[:: len(text) // args.windows][: args.windows]
@@ -53,6 +54,7 @@ def sequence(supplies: LocalSupplies, facts: Sequence[Fact], args: argparse.Name
         for revision in (base, final)
     )
     return {
+        "editor": ", ".join(sorted({fact.method for fact in final.facts})),
         "facts": len(facts),
         "rejected requests": sum(not result.passed for _, result, _ in steps),
         "generates": percent(holds),
@@ -80,14 +82,14 @@ def shared_subjects(supplies: LocalSupplies, facts: Sequence[Fact], args: argpar
                 Probe(fact.subject or "", rng.choice(list(relation.subjects)), relation).counterfact(rng)
             )
     every = [fact for part in rounds for fact in part]
-    *_, (final, _, _) = in_turn(supplies, every, 1)
+    *_, (final, _, _) = in_turn(supplies, every, 1, args.method)
     return {"facts": len(every), "generates": percent(generated(final, every))}
 
 
 def reverted(supplies: LocalSupplies, facts: Sequence[Fact], args: argparse.Namespace) -> Row:
     """The 5th of 10 edits."""
     facts = facts[: 10 * args.batch]
-    history = [revision for revision, _, _ in in_turn(supplies, facts, args.batch)]
+    history = [revision for revision, _, _ in in_turn(supplies, facts, args.batch, args.method)]
     head, start, fifth = history[-1], history[3], facts[4 * args.batch : 5 * args.batch]
     gone = {fact.identity for fact in fifth}
     kept, undone = ([f for f in head.facts if (f.identity in gone) == wanted] for wanted in (False, True))
@@ -112,6 +114,7 @@ EXPERIMENTS = {"sequence": sequence, "subjects": shared_subjects, "revert": reve
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("what", choices=EXPERIMENTS)
+    arguments.add_argument("--method", default="auto")
     arguments.add_argument("--records", type=int, default=1000)
     arguments.add_argument("--batch", type=int, default=20, help="facts in a request")
     arguments.add_argument("--neighbors", type=int, default=10, help="for each fact")

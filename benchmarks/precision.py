@@ -60,7 +60,7 @@ def known(supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]:
     facts, asked = reach_sets.known(args.split)
     before = answers(supplies.revision().load(), asked)
     asked = [each for each, text in zip(asked, before, strict=True) if is_true(each, text)]
-    for method in args.methods or ("precise", "memit"):
+    for method in args.methods or ("auto", "memit"):
         revision, row = written(supplies, facts, method, len(facts))
         said = dict(zip(asked, answers(revision.load(), asked), strict=True))
         right = {a: has_phrase(text, a.new) if a.new else is_true(a, text) for a, text in said.items()}
@@ -123,7 +123,7 @@ def public(supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]:
         spec = EvaluationSpec(facts=cases, metrics=metrics)
         behind = [Asked("behind", None, (text,), c.target) for c in cases for text in c.distracted_neighbors]
         before = run_trials(supplies.revision(), spec).after
-        for method in ("none", *(args.methods or ("precise", "memit"))):
+        for method in ("none", *(args.methods or ("auto", "memit"))):
             revision, row = supplies.revision(), {"editor": method}
             if method != "none":
                 revision, made = written(supplies, [case.fact() for case in cases], method, count)

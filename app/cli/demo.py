@@ -32,7 +32,8 @@ def demo(
         str, typer.Option(metavar="SOURCE", help="A hub model or a folder.")
     ] = "openai-community/gpt2",
     data_dir: DataDir = None,
-    method: Method = "auto",
+    # The detectors rehearse MEMIT, so the edit and the audit share their statistics.
+    method: Method = "memit",
     options: Options = "{}",
     checks: Checks = "{}",
 ) -> None:

@@ -108,18 +108,14 @@ class PreciseOptions(Options):
 
 class AutoOptions(Options):
     precise: PreciseOptions = PreciseOptions()
-    """For short facts in a chat, or with `wordings` or `protect`. Giving any sends it all short facts."""
+    """For short facts."""
     memit: MemitOptions = MemitOptions()
-    """For other short facts. Giving any, or the profile `published`, sends it all of them."""
+    """Giving any, or the profile `published`, sends the short facts to MEMIT."""
     unke: UnkeOptions = UnkeOptions()
     """For passages, and for facts with no subject."""
 
     def editor_for(self, short: WrittenFact) -> str:
-        if self.memit != MemitOptions() or self.profile == "published":
-            return "memit"
-        # Among many statements, the precise editor also gives targets to similar subjects.
-        asked_for = short.wordings or short.protect or self.precise != PreciseOptions()
-        return "precise" if short.form == "chat" or asked_for else "memit"
+        return "memit" if self.memit != MemitOptions() or self.profile == "published" else "precise"
 
     def of(self, method: str) -> Options:
         """One editor's options, with the shared ones wherever its own are at their defaults."""

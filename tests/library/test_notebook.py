@@ -41,7 +41,7 @@ def test_a_model_without_a_preset_is_calibrated_once_and_the_cache_outlives_the_
         editable = Editable(
             *tiny_model(), cache=tmp_path, progress=lambda stage, *_, seen=stages: seen.add(stage)
         )
-        report = editable.edit([FRANCE], checks=EASY["checks"])
+        report = editable.edit([FRANCE], "memit", checks=EASY["checks"])
         assert report.passed
         assert ("calibrating" in stages) == calibrates
 

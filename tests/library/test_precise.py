@@ -250,12 +250,11 @@ STEERED = SPAIN | {"wordings": ["Spain has its capital in"]}
         (QUESTION, {"seed": 3}, "precise"),
         (QUESTION, {"memit": EASY_OPTIONS}, "memit"),
         (QUESTION, {"profile": "published"}, "memit"),
-        (FRANCE, {}, "memit"),
-        (FRANCE, {"precise": {"steps": 9}}, "precise"),
-        (STEERED, {}, "precise"),
+        (FRANCE, {}, "precise"),
+        (FRANCE, {"memit": {"clamp": 0.8}}, "memit"),
     ],
 )
-def test_auto_gives_precise_the_questions_of_a_chat_and_what_asks_for_it(fact, options, editor):
+def test_auto_gives_precise_the_short_facts_unless_memit_is_asked_for(fact, options, editor):
     [written] = route([Fact(**fact)], None, None, options=AutoOptions(**options))
     assert written.method == editor
 
