@@ -76,6 +76,8 @@ class Revision(View):
     note: str | None
     health: RevisionHealth
     tags: list[str]
+    suites: dict[str, bool] = Field(default_factory=dict)
+    """Whether it passes each of the model's test suites that has been run on its weights."""
     fate: Fate | None = None
     """Null unless its edit or import is undone at the head."""
     created_at: datetime

@@ -1,6 +1,7 @@
 """The one place that writes to a model's weights."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 import torch
@@ -64,6 +65,19 @@ class Weights:
                 self._write(name, self._pristine[name])
             self._stale.remove(name)
         self.held = hash(tuple(digests)), draft if draft.names else None
+
+    @contextmanager
+    def replaced(self, values: Iterable[tuple[str, Tensor]]) -> Iterator[None]:
+        """Hold these values meanwhile, such as rounded ones. Do not call `set` or `base` inside."""
+        kept: dict[str, Tensor] = {}
+        try:
+            for name, value in values:
+                kept.setdefault(name, self._parameters[name].to("cpu", copy=True))
+                self._write(name, value)
+            yield
+        finally:
+            for name, value in kept.items():
+                self._write(name, value)
 
     def are_finite(self) -> bool:
         return all(bool(self._parameters[name].isfinite().all()) for name in self._pristine)
