@@ -56,7 +56,7 @@ def suite(
             display.outcome(json, client.delete_suite(model, name), f"Removed the suite {name}.")
         else:
             options = reading(skip, columns, sheet, encoding).model_copy(update={"tests": True})
-            dataset = dataset_of(client, file and str(file), options)
+            dataset = dataset_of(client, str(file) if file else None, options)
             saved = client.save_suite(model, name, SuiteRequest(**changes, **given(dataset=dataset)))
             needed = "".join(f" {model}@{tag} requires it." for tag in saved.required_by)
             about = f"{saved.size} test{'s' * (saved.size > 1)}, and the baseline {model}@{saved.baseline}"

@@ -25,7 +25,7 @@ ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Result = TypeVar("Result")
 
 ROWS_IN_LIST = 3
-_ROWS = ("facts", "undone", "candidates", "tensors", "skipped")
+_ROWS = ("facts", "undone", "candidates", "tensors", "skipped", "missed")
 
 
 def abridged(result: dict[str, Any]) -> dict[str, Any] | None:

@@ -37,7 +37,7 @@ ollama create edited -f Modelfile
 llama-server -m BASE.gguf --lora {GGUF_ADAPTER}
 ```
 
-The adapter is fitted to the rounding of one GGUF file. Use it only with the file that it was exported for.""",
+The adapter is fitted to the rounding of one GGUF file. Use it only with that file.""",
     "bundle": "Send the ZIP file to `POST /models/{name}/import` of a factpatch that has the same base.",
 }
 _LIBRARIES = {"lora": "peft", "gguf": "gguf", "gguf-lora": "gguf"}

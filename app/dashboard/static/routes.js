@@ -11,6 +11,7 @@ import { ledgerView } from "./views/ledger.js";
 import { modelsView } from "./views/models.js";
 import { revisionView } from "./views/revision.js";
 import { scanView } from "./views/scan.js";
+import { suitesView } from "./views/suites.js";
 import { trainView } from "./views/train.js";
 import { homeView } from "./views/welcome.js";
 
@@ -25,6 +26,7 @@ const VIEWS = {
   history: { view: historyView, needs: KEPT },
   revision: { view: revisionView, needs: KEPT, under: "history" },
   ledger: { view: ledgerView, needs: KEPT },
+  tests: { view: suitesView, needs: READY },
   audits: { view: auditView, needs: READY },
   scans: { view: scanView, needs: READY },
   evaluations: { view: evaluateView, needs: READY },
@@ -52,6 +54,7 @@ export const MENU = {
     ["ask", "Ask", "M2.5 3h11v8H7l-3 2.5V11H2.5z"],
     ["history", "History", "M8 2a6 6 0 100 12A6 6 0 008 2zM8 5v3l2 1.5"],
     ["ledger", "Ledger", "M2.5 4h.5M6 4h7.5M2.5 8h.5M6 8h7.5M2.5 12h.5M6 12h7.5"],
+    ["tests", "Tests", "M2.5 8.5l3.5 3.5 7.5-8"],
   ],
   Investigate: [
     ["audits", "Audit", "M7 2.5a4.5 4.5 0 100 9 4.5 4.5 0 000-9zM10.3 10.3l3.2 3.2"],

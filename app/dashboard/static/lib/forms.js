@@ -77,6 +77,7 @@ export const lines = (control) =>
     .split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
+export const names = (control) => control.value.split(/[\s,]+/).filter(Boolean);
 export const numberOf = (control) => (control.value === "" ? null : Number(control.value));
 
 export function jsonOf(control) {

@@ -6,7 +6,7 @@ import { fill, h } from "../lib/dom.js";
 import { checkbox, dialog, field, input, select, ticked } from "../lib/forms.js";
 import { mistake } from "../lib/problems.js";
 import { button, fold, notice, stack } from "../lib/ui.js";
-import { checkFields } from "./checks.js";
+import { checkFields, roundingSelect } from "./checks.js";
 import { refOf, writes } from "./revisions.js";
 import { factsOfEdit, listing, lostSince, rollbackEffects } from "./undoing.js";
 
@@ -92,12 +92,32 @@ function exportRevision(model, { number }) {
     ["checkpoint", "Checkpoint, for transformers"],
     ["lora", "LoRA adapter, for PEFT"],
     ["bundle", "Patch bundle, for another factpatch"],
+    ["gguf", "GGUF file, for llama.cpp and Ollama"],
+    ["gguf-lora", "GGUF adapter, for llama.cpp"],
   ]);
-  const send = () => started("/exports", { model: refOf(model, number), format: format.value });
+  const [gguf, rounding] = [input("gguf", { required: true }), roundingSelect("rounding", "As the base")];
+  const rest = stack();
+  const offer = () =>
+    fill(
+      rest,
+      format.value.startsWith("gguf")
+        ? field("Base’s GGUF file", gguf, "Its path on the service’s machine, under the model roots.")
+        : format.value !== "bundle" &&
+            field("Rounding", rounding, "The facts are proved as you will round the weights later."),
+    );
+  format.addEventListener("change", offer);
+  offer();
+  const offered = (control) => (control.isConnected ? control.value : null);
+  const send = () =>
+    started(
+      "/exports",
+      given({ model: refOf(model, number), format: format.value, gguf: offered(gguf), rounding: offered(rounding) }),
+    );
   dialog(
     `Export ${refOf(model, number)}`,
     { action: "Export", send },
     field("Format", format, "The file shows which facts were edited."),
+    rest,
   );
 }
 

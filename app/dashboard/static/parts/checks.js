@@ -1,9 +1,9 @@
 // The gates: setting them, and how an edit or a revert fared.
 
 import { h } from "../lib/dom.js";
-import { percent, times, words } from "../lib/format.js";
-import { checkbox, numberInput, numberOf, ticked } from "../lib/forms.js";
-import { propertyOf } from "../lib/schema.js";
+import { count, percent, times, words } from "../lib/format.js";
+import { checkbox, field, fields, input, names, numberInput, numberOf, select, ticked } from "../lib/forms.js";
+import { choicesOf, propertyOf } from "../lib/schema.js";
 import { table } from "../lib/tables.js";
 import { badge, muted } from "../lib/ui.js";
 
@@ -15,6 +15,8 @@ const GATES = {
   reworded: { title: "Rewordings that give the target", bound: "at least", format: percent, reach: true },
   unchanged: { title: "Other answers that stay", bound: "at least", format: percent, reach: true },
 };
+
+const SHOWN = { ...GATES, suites: { title: "Tests that fail", bound: "at most", format: count } };
 
 const defaultOf = (name) => propertyOf("Checks", name).default ?? null;
 
@@ -46,33 +48,48 @@ export function checkFields({ usual, chosen = usual, reach = true } = {}) {
     };
     return { departure, shown: [ticked(title, on), h("small", bound), limit] };
   });
-  const values = () => Object.fromEntries(gates.flatMap((gate) => gate.departure()));
+  const rounding = roundingSelect("checks.rounding", "None", chosen?.rounding);
+  const suites = input("checks.suites", { value: chosen?.suites.join(", ") });
+  const values = () => ({
+    ...Object.fromEntries(gates.flatMap((gate) => gate.departure())),
+    ...(rounding.value !== (usual?.rounding ?? "") && { rounding: rounding.value || null }),
+    ...(names(suites).join() !== (usual?.suites ?? []).join() && { suites: names(suites) }),
+  });
   return {
-    element: h(
-      "fieldset.gates",
-      h("legend", "Checks"),
-      gates.map((gate) => gate.shown),
-    ),
+    element: [
+      h(
+        "fieldset.gates",
+        h("legend", "Checks"),
+        gates.map((gate) => gate.shown),
+      ),
+      fields(
+        field("Rounding", rounding, "The facts must also hold in weights that are rounded so."),
+        reach && field("Suites", suites, "Those that must pass, with commas between them."),
+      ),
+    ],
     values,
   };
 }
 
+export const roundingSelect = (name, none, chosen) =>
+  select(name, [["", none], ...choicesOf("Checks", "rounding")], chosen ?? "");
+
 export function checksTable(checks) {
-  const off = ({ name, limit }) => name in GATES && limit == null;
+  const off = ({ name, limit }) => name in SHOWN && limit == null;
   const limit = (check) =>
-    GATES[check.name] &&
+    SHOWN[check.name] &&
     !off(check) &&
-    muted(`${GATES[check.name].bound} ${GATES[check.name].format(check.limit)}`);
+    muted(`${SHOWN[check.name].bound} ${SHOWN[check.name].format(check.limit)}`);
   return table(
     [
       [
         "Check",
-        ({ name }) => GATES[name]?.title ?? (name === "finite" ? "Weights are finite" : words(name)),
+        ({ name }) => SHOWN[name]?.title ?? (name === "finite" ? "Weights are finite" : words(name)),
         "main",
       ],
       [
         "Measured",
-        ({ name, value, passed }) => GATES[name]?.format(value) ?? (passed ? "yes" : "no"),
+        ({ name, value, passed }) => SHOWN[name]?.format(value) ?? (passed ? "yes" : "no"),
         "number",
       ],
       ["Limit", limit, "number bare"],

@@ -30,7 +30,7 @@ export const skippedRows = ({ skipped, skipped_count: total }) =>
  * A file is sent as soon as it is chosen, and again when a setting changes. `id()` throws while there is none that
  * can be used. `current()` does not wait, and may give nothing.
  */
-export function datasetPicker({ label = "File", name = "dataset", hint, optional = false }) {
+export function datasetPicker({ label = "File", name = "dataset", hint, optional = false, tests = false }) {
   let [chosen, reading] = [null, null];
   const file = input(name, {
     type: "file",
@@ -74,6 +74,7 @@ export function datasetPicker({ label = "File", name = "dataset", hint, optional
     const settings = given({
       file: chosen,
       skip_bad_rows: skip,
+      tests,
       sheet: sheet.value,
       encoding: encoding.value,
     });
@@ -120,11 +121,22 @@ function listOf(file) {
   return transfer.files;
 }
 
+const expectations = (test) =>
+  said(
+    [
+      test.must_say && `say ${test.must_say.join(" or ")}`,
+      test.must_not_say && `not say ${test.must_not_say.join(" or ")}`,
+      test.must_stay && "stay",
+    ]
+      .filter(Boolean)
+      .join("; "),
+  );
+
 async function understood(dataset, filename, skip) {
   const { id, kind, usable, bad_row_count: bad } = dataset;
   const text =
     dataset.layout === "subjects" ? "a list of subjects" : `${plural(dataset.size, "character")} of text`;
-  const size = kind === "text" ? text : plural(dataset.size, "good row");
+  const size = kind === "text" ? text : plural(dataset.size, kind === "tests" ? "test" : "good row");
   const sources = Object.entries(dataset.columns).map(([name, from]) =>
     from.join() === name ? name : `${name} (from ${from.join(", ")})`,
   );
@@ -143,7 +155,7 @@ async function understood(dataset, filename, skip) {
   const answer = (each) => each.target ?? each.answers?.[0] ?? each.choices?.[each.answer];
   const shown = [
     ["Prompt", (each) => marked(each.prompt ?? each.question, each.subject), "main"],
-    kind !== "prompts" && ["Target", answer, "text"],
+    kind === "tests" ? ["Must", expectations, "text"] : kind !== "prompts" && ["Target", answer, "text"],
   ];
   return [
     notice(usable ? "good" : "bad", said(filename), ` has ${size}${rest}.`),

@@ -11,6 +11,7 @@ import { checksTable } from "../parts/checks.js";
 import { skippedRows } from "../parts/dataset.js";
 import { revisionLink, undoneBy } from "../parts/revisions.js";
 import { reachCard, reachInShort } from "./reach.js";
+import { suiteCard } from "./suites.js";
 
 const SHOWN_IN_FULL = 3;
 
@@ -30,6 +31,7 @@ export function editResult(job, { applied = (edit) => go(toJob(edit)) } = {}) {
   ].filter(Boolean);
   return [
     outcome(job, holding(result.counts.held, total, written), scores, applied),
+    result.suites?.map(suiteCard),
     result.reach && reachCard(result.reach),
     contradictions(result.contradicts ?? [], written),
     card(title, total <= SHOWN_IN_FULL ? result.facts.map(comparison) : factsTable(job, total)),

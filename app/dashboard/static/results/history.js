@@ -5,7 +5,7 @@ import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, list, plural, times } from "../lib/format.js";
 import { forPeople } from "../lib/messages.js";
-import { pagedTable } from "../lib/tables.js";
+import { pagedTable, table } from "../lib/tables.js";
 import {
   badge,
   card,
@@ -94,13 +94,29 @@ export function importResult(job) {
   return appended(job, "Imported", sentence);
 }
 
+const proved = ({ weights, held, facts, base_perplexity: perplexity }) =>
+  `In ${weights} weights, ${count(held)} of ${plural(facts, "fact")} held. Perplexity against the base is ${perplexity == null ? "not finite" : times(perplexity)}.`;
+
 export const exportResult = ({ id, model, result }) => [
   verdict(
-    "good",
+    result.proof?.lost.length ? "warn" : "good",
     "The export is ready",
+    result.proof && h("p", proved(result.proof)),
     row(download(path`/exports/${id}/download`, `Download (${bytes(result.size)})`, "primary")),
   ),
   warnings(result.warnings),
+  result.proof?.lost.length > 0 &&
+    card(
+      "Facts that the export lost",
+      table(
+        [
+          ["Prompt", (fact) => marked(fact.prompt, fact.subject), "main"],
+          ["Target", (fact) => said(fact.target), "text"],
+          ["Answer", (fact) => said(fact.answer), "text"],
+        ],
+        result.proof.lost,
+      ),
+    ),
   card(
     "File",
     pairs({

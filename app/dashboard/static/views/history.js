@@ -121,6 +121,10 @@ const revisionTable = (model, known) =>
           ` ${deed(r, known)} `,
           r.fate && [fateBadge(r.fate), muted(` by @${r.fate.revision} `)],
           r.tags.map((name) => [tag(name), " "]),
+          Object.entries(r.suites).map(([name, passed]) => [
+            badge(`${passed ? "passed" : "failed"} ${name}`, passed ? "good" : "bad"),
+            " ",
+          ]),
           r.wrote && h("small", r.wrote),
         ],
         "main",

@@ -5,6 +5,7 @@ import { card, empty, heading, link, muted, notice, pairs, row, said, stats, tag
 import { revisionActions } from "../parts/actions.js";
 import { jobLink } from "../parts/progress.js";
 import { changesTable, recentRevisions, refOf, revisionPicker, undoneBy } from "../parts/revisions.js";
+import { suitesAt, suitesTable } from "../parts/suites.js";
 import { deed, healthFigures } from "./history.js";
 
 export async function revisionView({ model, params, remember }) {
@@ -13,6 +14,7 @@ export async function revisionView({ model, params, remember }) {
     recentRevisions(model),
   ]);
   const ref = refOf(model, revision.number);
+  const suites = await suitesAt(model, revision.number);
   const old = params.against ?? revision.parent ?? 0;
   const against = revisionPicker("against", { model, revisions, chosen: refOf(model, old) });
   const changes = changesTable(model, { old, new: revision.number }, ["Was", "Is"], {
@@ -46,6 +48,7 @@ export async function revisionView({ model, params, remember }) {
     heading(ref, about, revisionActions(model, revision)),
     revision.fate && notice("warn", `This ${revision.kind} was `, undoneBy(model.name, revision.fate), "."),
     stats(...healthFigures(revision.health)),
+    suites.length > 0 && card("Tests", suitesTable(model, revision.number, suites)),
     card(["Changed facts", h("label.ticked", muted("Against"), against)], changes),
     card(["Record", onward], record),
   ];
