@@ -34,8 +34,7 @@ def resolve(source: str, roots: Sequence[Path]) -> str:
 
 def check_links(folder: Path, roots: Sequence[Path]) -> None:
     """Refuses a folder that would have files from outside the roots read through its links."""
-    # A snapshot in Hugging Face's cache is all links, into the `blobs` beside `snapshots`.
-    allowed = [*roots, folder.parent.parent / "blobs"] if folder.parent.name == "snapshots" else roots
+    allowed = [*roots, *_cached_blobs(folder)]
     for path in filter(Path.is_symlink, folder.rglob("*")):
         if not any(Path(os.path.realpath(path)).is_relative_to(root) for root in allowed):
             raise Invalid(
@@ -45,3 +44,12 @@ def check_links(folder: Path, roots: Sequence[Path]) -> None:
                 field="source",
                 value=str(folder),
             )
+
+
+def _cached_blobs(folder: Path) -> list[Path]:
+    """A snapshot in Hugging Face's cache is all links: to its repository's `blobs`, and on to the cache's."""
+    if folder.parent.name != "snapshots":
+        return []
+    repository = folder.parent.parent
+    shared = [repository.parent / "blobs"] if repository.name.startswith("models--") else []
+    return [repository / "blobs", *shared]

@@ -11,6 +11,7 @@ from factpatch.app.api.bodies import BodyRoute
 from factpatch.app.api.events import EVENT_STREAM, event_stream
 from factpatch.app.api.params import Db, PathRef, Workers
 from factpatch.app.api.replies import Replies
+from factpatch.app.api.response_replies import ResponseReplies
 from factpatch.app.errors import Problem
 from factpatch.app.relay import Relay
 from factpatch.app.schemas.openai import (
@@ -22,6 +23,7 @@ from factpatch.app.schemas.openai import (
     TextCompletion,
 )
 from factpatch.app.schemas.relay import Question
+from factpatch.app.schemas.responses import ModelResponse, ResponseRequest
 from factpatch.app.store import models
 from factpatch.app.store.db import Store
 from factpatch.app.store.tables import ModelRow
@@ -30,6 +32,8 @@ from factpatch.models.specs.completions import Piece
 router = APIRouter(prefix="/v1", tags=["openai"], route_class=BodyRoute)
 
 _PATIENCE_SECONDS = 0.5
+_Body = CompletionRequest | ChatRequest | ResponseRequest
+_Replies = Replies | ResponseReplies
 
 
 @router.get("/models")
@@ -62,22 +66,32 @@ async def chat(body: ChatRequest, store: Db, workers: Workers, request: Request)
     return await _answer(body, store, workers, request)
 
 
-async def _answer(
-    body: CompletionRequest | ChatRequest, store: Store, workers: Relay, request: Request
-) -> Response:
+@router.post("/responses", response_model=ModelResponse, responses=EVENT_STREAM)
+async def respond(body: ResponseRequest, store: Db, workers: Workers, request: Request) -> Response:
+    """A chat in the shape of the Responses API. Only text, and nothing is stored."""
+    return await _answer(body, store, workers, request)
+
+
+async def _answer(body: _Body, store: Store, workers: Relay, request: Request) -> Response:
     question = await run_in_threadpool(_question, store, body)
-    replies, answer = Replies(question, chat=isinstance(body, ChatRequest)), workers.ask(question)
+    replies, answer = _replies(question, body), workers.ask(question)
     # A stream too waits for its first piece, so that a refusal has its own status.
     first = await _first(answer, request)
     if not body.stream:
         await anext(answer, None)
         whole = await run_in_threadpool(lambda: replies.of(first).model_dump_json())
         return Response(whole, media_type="application/json")
+    return event_stream(_events(replies, first, answer))
+
+
+def _replies(question: Question, body: _Body) -> _Replies:
+    if isinstance(body, ResponseRequest):
+        return ResponseReplies(question, body)
     usage = body.stream_options is not None and body.stream_options.include_usage
-    return event_stream(_events(replies, first, answer, usage))
+    return Replies(question, chat=isinstance(body, ChatRequest), usage=usage)
 
 
-def _question(store: Store, body: CompletionRequest | ChatRequest) -> Question:
+def _question(store: Store, body: _Body) -> Question:
     with store.read() as session:
         name, revision = models.resolve(session, body.model)
     return Question(
@@ -98,19 +112,14 @@ async def _first(answer: AsyncGenerator[list[Piece]], request: Request) -> list[
 
 
 async def _events(
-    replies: Replies, first: list[Piece], rest: AsyncGenerator[list[Piece]], usage: bool
+    replies: _Replies, first: list[Piece], rest: AsyncGenerator[list[Piece]]
 ) -> AsyncIterator[str]:
-    def event(pieces: list[Piece]) -> str:
-        return f"data: {replies.of(pieces).model_dump_json(ensure_ascii=True)}\n\n"
-
     async with aclosing(rest):
         try:
-            yield event(first)
+            yield "".join(replies.events(first))
             async for pieces in rest:
-                yield event(pieces)
+                yield "".join(replies.events(pieces))
         except Problem as problem:
-            yield f"data: {bytes(problems.reply('/v1/', problem.details).body).decode()}\n\n"
+            yield replies.failure(problems.openai_error(problem.details))
             return
-    if usage:
-        yield event([])
-    yield "data: [DONE]\n\n"
+    yield "".join(replies.ending())

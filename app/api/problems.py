@@ -46,14 +46,19 @@ def reply(path: str, details: ProblemDetails, headers: Mapping[str, str] | None 
     headers = _HEADERS.get(details.status, headers)
     if not path.startswith("/v1/"):
         return Response(details.model_dump_json(), details.status, headers, MEDIA_TYPE)
-    error = OpenAIError(
+    status = 400 if details.status == 422 else details.status
+    return Response(
+        OpenAIErrorReply(error=openai_error(details)).model_dump_json(), status, headers, "application/json"
+    )
+
+
+def openai_error(details: ProblemDetails) -> OpenAIError:
+    return OpenAIError(
         message=details.detail,
         type="server_error" if details.status >= 500 else "invalid_request_error",
         param=details.errors[0].field if details.errors else None,
         code=details.code,
     )
-    status = 400 if details.status == 422 else details.status
-    return Response(OpenAIErrorReply(error=error).model_dump_json(), status, headers, "application/json")
 
 
 async def _handle(request: Request, error: Exception) -> Response:

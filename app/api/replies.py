@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from factpatch.app.schemas.openai import (
@@ -13,6 +13,8 @@ from factpatch.app.schemas.openai import (
     ChatToken,
     ChunkChoice,
     Delta,
+    OpenAIError,
+    OpenAIErrorReply,
     Reply,
     TextChoice,
     TextCompletion,
@@ -27,8 +29,9 @@ from factpatch.models.specs.completions import Piece, ScoredToken, Token
 class Replies:
     """The reply to one question, or the chunks of it."""
 
-    def __init__(self, question: Question, *, chat: bool) -> None:
-        self._question, self._chat = question, chat
+    def __init__(self, question: Question, *, chat: bool, usage: bool) -> None:
+        """With `usage`, a stream ends with it."""
+        self._question, self._chat, self._ends_with_usage = question, chat, usage
         self._scored = question.sampling.logprobs is not None
         id = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._head: dict[str, Any] = {"id": id, "created": int(time.time()), "model": question.ref}
@@ -53,6 +56,17 @@ class Replies:
         ]
         return ChatChunk(**head, choices=deltas)
 
+    def events(self, pieces: Sequence[Piece]) -> Iterator[str]:
+        yield f"data: {self.of(pieces).model_dump_json(ensure_ascii=True)}\n\n"
+
+    def ending(self) -> Iterator[str]:
+        if self._ends_with_usage:
+            yield from self.events([])
+        yield "data: [DONE]\n\n"
+
+    def failure(self, error: OpenAIError) -> str:
+        return f"data: {OpenAIErrorReply(error=error).model_dump_json(ensure_ascii=True)}\n\n"
+
     def _usage(self) -> Usage:
         """A prompt counts once, however many completions it has."""
         pieces, n = self._latest.values(), self._question.sampling.n
@@ -75,12 +89,15 @@ class Replies:
         )
 
     def _chat_fields(self, piece: Piece) -> dict[str, Any]:
-        content = [
-            ChatToken(**dict(_listed(token)), top_logprobs=list(map(_listed, token.top or ())))
-            for token in piece.tokens
-        ]
-        logprobs = ChatLogprobs(content=content) if self._scored else None
+        logprobs = ChatLogprobs(content=chat_tokens(piece)) if self._scored else None
         return {"index": piece.index, "logprobs": logprobs, "finish_reason": piece.finish_reason}
+
+
+def chat_tokens(piece: Piece) -> list[ChatToken]:
+    return [
+        ChatToken(**dict(_listed(token)), top_logprobs=list(map(_listed, token.top or ())))
+        for token in piece.tokens
+    ]
 
 
 def _by_text(token: ScoredToken) -> dict[str, float] | None:

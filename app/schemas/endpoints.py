@@ -13,7 +13,7 @@ class Endpoint(Spec):
     """Up to and with `/v1`."""
     model: str
     api_key: Annotated[str | None, Field(repr=False, pattern=r"^[!-~]+$")] = None
-    top_logprobs: Annotated[int, Field(ge=10, le=1000)] = 10
+    top_logprobs: Annotated[int, Field(ge=5, le=1000)] = 10
     """How many of the likeliest tokens it will list."""
 
 

@@ -1,6 +1,8 @@
 """OpenAI's protocol."""
 
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
@@ -38,6 +40,31 @@ def _check_length(length: int) -> None:
         raise ValueError(f"a prompt has {length:,} characters or ids, and may have {LONGEST_PROMPT:,}")
 
 
+def _unforced(choice: str | dict[str, Any]) -> str | dict[str, Any]:
+    # A choice among `allowed_tools` has a mode, which chat nests and responses do not.
+    allowed = choice.get("allowed_tools", choice) if isinstance(choice, dict) else None
+    if (allowed.get("mode") if isinstance(allowed, dict) else choice) not in ("auto", "none"):
+        raise ValueError("the model answers in text, and cannot be made to call a tool; give auto or none")
+    return choice
+
+
+def _no_calls(calls: list[Any]) -> list[Any]:
+    if calls:
+        raise ValueError("the model reads only text; leave out the turns that call tools")
+    return calls
+
+
+class _Part(Protocol):
+    @property
+    def text(self) -> str: ...
+
+
+def turn(role: str, content: str | Sequence[_Part]) -> dict[str, str]:
+    """A message as a chat template takes it."""
+    text = content if isinstance(content, str) else "\n".join(part.text for part in content)
+    return {"role": "system" if role == "developer" else role, "content": text}
+
+
 Stops = Annotated[
     list[Annotated[Text, Field(max_length=256)]],
     Field(max_length=64),
@@ -50,7 +77,7 @@ Prompts = Annotated[
 ]
 
 
-class _Sent(Spec):
+class Sent(Spec):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
@@ -58,17 +85,19 @@ class _Sent(Spec):
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
 
 
-class StreamOptions(_Sent):
+class StreamOptions(Sent):
     include_usage: bool = False
+    include_obfuscation: bool = False
 
 
-class _Request(_Sent):
+class _Request(Sent):
     model: ModelRef
     stop: Stops = Field(default_factory=list)
     temperature: Annotated[float, Field(ge=0, le=2)] = 0
     """By default decoding is greedy, as when an edit is verified."""
     top_p: Annotated[float, Field(ge=0, le=1)] = 1
-    top_k: Count | None = None
+    top_k: Annotated[int, Field(ge=-1, le=10**6)] | None = None
+    """0 and -1 turn it off."""
     n: Annotated[int, Field(ge=1, le=128)] = 1
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
@@ -87,6 +116,7 @@ class _Request(_Sent):
         return self
 
     def _sampling(self, **own: Any) -> Sampling:
+        own["top_k"] = None if self.top_k in (0, -1) else self.top_k
         return Sampling(**self.model_dump(include=Sampling.model_fields.keys() - own.keys()), **own)
 
 
@@ -123,27 +153,67 @@ class CompletionRequest(_Request):
         return self._sampling()
 
 
-class TextPart(_Sent):
+class TextPart(Sent):
     type: Literal["text"]
     text: Text
 
 
-class Message(_Sent):
+class Message(Sent):
     role: Literal["system", "developer", "user", "assistant"]
     content: Text | list[TextPart]
+    name: Text | None = None
+    """The model does not read it, nor an earlier answer's `reasoning_content` and `annotations`."""
+    reasoning_content: Text | None = None
+    annotations: list[Any] = Field(default_factory=list)
+    tool_calls: Annotated[list[Any], AfterValidator(_no_calls)] = Field(default_factory=list)
+    """Only an empty list."""
 
     def plain(self) -> dict[str, str]:
-        text = (
-            self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
-        )
-        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+        return turn(self.role, self.content)
 
 
-class ResponseFormat(_Sent):
+class ResponseFormat(Sent):
     type: Literal["text"]
 
 
-class ChatRequest(_Request):
+class TemplateOptions(Sent):
+    enable_thinking: bool = False
+    """Edits are checked with thinking off."""
+
+
+class Conversation(_Request):
+    """What chats and responses share. But for the template's options, none of it changes the answer."""
+
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
+    tools: list[dict[str, Any]] = Field(default_factory=list)
+    """The model is not shown them, and answers in text."""
+    tool_choice: Annotated[str | dict[str, Any], AfterValidator(_unforced)] = "auto"
+    """`auto` or `none`. A call cannot be forced."""
+    parallel_tool_calls: bool = True
+    store: bool = False
+    """Nothing is stored either way."""
+    service_tier: Text | None = None
+    safety_identifier: Text | None = None
+    prompt_cache_key: Text | None = None
+    prompt_cache_retention: Text | None = None
+
+    @model_validator(mode="after")
+    def _is_not_too_long(self) -> Self:
+        _check_length(sum(len(each["content"]) for each in self._turns()))
+        return self
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return [self._turns()]
+
+    @abstractmethod
+    def _turns(self) -> list[dict[str, str]]: ...
+
+    def _sampling(self, **own: Any) -> Sampling:
+        return super()._sampling(thinking=self.chat_template_kwargs.enable_thinking, **own)
+
+
+class ChatRequest(Conversation):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [{"model": "smol", "messages": [{"role": "user", "content": "Where is the Louvre?"}]}]
@@ -156,6 +226,9 @@ class ChatRequest(_Request):
     logprobs: bool = False
     top_logprobs: Rivals | None = None
     response_format: ResponseFormat | None = None
+    modalities: list[Literal["text"]] | None = None
+    reasoning_effort: Literal["none"] | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _rivals_need_logprobs(self) -> Self:
@@ -163,14 +236,8 @@ class ChatRequest(_Request):
             raise ValueError("`top_logprobs` needs `logprobs`; set it to true")
         return self
 
-    @model_validator(mode="after")
-    def _is_not_too_long(self) -> Self:
-        _check_length(sum(len(message.plain()["content"]) for message in self.messages))
-        return self
-
-    @property
-    def prompts(self) -> list[Prompt]:
-        return [[message.plain() for message in self.messages]]
+    def _turns(self) -> list[dict[str, str]]:
+        return [message.plain() for message in self.messages]
 
     @property
     def sampling(self) -> Sampling:

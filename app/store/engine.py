@@ -6,10 +6,11 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from factpatch.app.errors import DiskFull, Invalid, Problem, Unavailable
 from factpatch.app.settings import Settings
-from factpatch.app.store.changes import CHANNEL
+from factpatch.app.store.changes import CHANNEL, POOLED
 
 _FIRST_SAFE_WAL = (3, 51, 3)
 _BUSY_SECONDS = 60
@@ -72,16 +73,34 @@ def _serialize(value: Any) -> str:
 
 def _postgresql(url: URL, lease_seconds: float) -> Engine:
     # A frozen process must not keep its locks for longer than its lease.
-    options = f"-c idle_in_transaction_session_timeout={int(lease_seconds * 1000)}"
-    return create_engine(
+    timeout = f"idle_in_transaction_session_timeout = {int(lease_seconds * 1000)}"
+    engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         json_serializer=_serialize,
         pool_pre_ping=True,
         # One past the pool's size is closed after each use, and a busy gateway would fork servers all day.
         pool_size=15,
         max_overflow=0,
-        connect_args={"options": options, "connect_timeout": 10, "application_name": "factpatch"},
+        connect_args={"connect_timeout": 10, "application_name": "factpatch"},
     )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, entry: ConnectionPoolEntry) -> None:
+        # A pooler makes up the process id that it announces, since each transaction may get another server.
+        [(server,)] = connection.execute("SELECT pg_backend_pid()")
+        entry.info[POOLED] = server != connection.info.backend_pid
+        if entry.info[POOLED]:
+            connection.prepare_threshold = None
+        else:
+            connection.execute(f"SET {timeout}")
+        connection.commit()
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        if connection.info[POOLED]:
+            connection.exec_driver_sql(f"SET LOCAL {timeout}")
+
+    return engine
 
 
 def _sqlite(url: URL) -> Engine:

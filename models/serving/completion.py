@@ -9,8 +9,8 @@ import torch
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.generation import Decoding, decoding_budget, generate
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.tree import Tree
 from factpatch.models.serving.continuation import Continuation, Scores, score
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.completions import Piece, Prompt, Sampling
@@ -45,7 +45,7 @@ def begin(
     _check_tokens(lm, list(how.logit_bias), "logit_bias")
     begun: list[Continuation] = []
     for prompt in prompts:
-        tokens, text = _encode(lm, prompt), prompt if isinstance(prompt, str) else None
+        tokens, text = _encode(lm, prompt, thinking=how.thinking), prompt if isinstance(prompt, str) else None
         begun += [Continuation(lm, tokens, text, how, len(begun) + i, listen) for i in range(how.n)]
     scored = sum(each.limit + how.echo * len(each.prompt) for each in begun)
     if how.logprobs is not None and (count := scored * (how.logprobs + 1)) > MOST_LOGPROBS:
@@ -86,7 +86,7 @@ def _decoding(each: Continuation) -> Decoding:
 def _echo(lm: LanguageModel, batch: list[Continuation]) -> list[Continuation]:
     """Scores the prompts. The same pass gives the first new token, which is all that a harness asks for."""
     tree = Tree([each.prompt for each in batch])
-    forward = TreePass(lm, tree)
+    forward = lm.forward(tree)
     hidden = forward.run()
     for each, path in zip(batch, tree.paths, strict=True):
         if each.tokens:
@@ -102,13 +102,13 @@ def _echo(lm: LanguageModel, batch: list[Continuation]) -> list[Continuation]:
     return batch
 
 
-def _encode(lm: LanguageModel, prompt: Any) -> list[int]:
+def _encode(lm: LanguageModel, prompt: Any, *, thinking: bool) -> list[int]:
     """Token ids are taken as they are, with no BOS added."""
     field = "messages" if prompt and isinstance(prompt[0], dict) else "prompt"
     if isinstance(prompt, str):
         tokens = lm.tokenizer.plain(prompt).tokens
     else:
-        tokens = lm.tokenizer.chat(prompt).tokens if field == "messages" else list(prompt)
+        tokens = lm.tokenizer.chat(prompt, thinking=thinking).tokens if field == "messages" else list(prompt)
     if not tokens:
         raise Refusal("empty-prompt", "The prompt is empty. Give some text.", field=field)
     lm.check_length(len(tokens), "The prompt", field)

@@ -25,6 +25,8 @@ class Sampling(Spec):
     logprobs: int | None = None
     """Score each token, and list this many of the likeliest in its place."""
     echo: bool = False
+    thinking: bool = False
+    """For a chat whose template lets the model reason before it answers."""
 
 
 class Token(Spec):

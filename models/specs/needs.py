@@ -110,7 +110,7 @@ class DetectorOptions(BaseNeed):
     """What DEED reads: the hidden state, the next-token probabilities, or both."""
     layer: NonNegativeInt | None = None
     """The block whose output is DEED's hidden state. By default the last."""
-    top_k: Annotated[int, Field(ge=10, le=1000)] = 1000
+    top_k: Annotated[int, Field(ge=5, le=1000)] = 1000
     """How many of the largest next-token probabilities DEED reads."""
     seed: Seed = 0
 

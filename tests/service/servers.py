@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import psycopg
@@ -18,6 +18,22 @@ import pytest
 import redis
 
 FACTPATCH = str(Path(sys.executable).with_name("factpatch"))
+POOLED = bool(os.environ.get("BEHIND_PGBOUNCER"))
+"""Whether every test reaches PostgreSQL through PgBouncer."""
+# A session is wiped after each transaction, so whatever relies on one fails every time, and not by chance.
+_PGBOUNCER = """[databases]
+* = host=127.0.0.1 port={server} user=factpatch
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+server_reset_query_always = 1
+server_login_retry = 1
+server_idle_timeout = 5
+max_client_conn = 500
+"""
 
 
 def until(condition):
@@ -58,7 +74,7 @@ def gateway(arguments, environment):
 
 
 def program(name, package="Debian: postgresql and redis-server"):
-    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    debian = sorted([*Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), *Path("/usr/sbin").glob(name)])
     if found := shutil.which(name) or (debian and debian[-1]):
         return str(found)
     give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
@@ -79,13 +95,14 @@ def _wait_for(child, connect, refusal):
 
 class Postgres:
     def __init__(self, folder, options):
-        self.port = free_port()
+        self.port = self._own_port = free_port()
+        self.direct_url = self.url()
         self._options = {"cwd": folder, "stdout": subprocess.DEVNULL, **options}
         flags = ["--username=factpatch", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
         subprocess.run([program("initdb"), *flags, "data"], check=True, **self._options)
 
     def start(self):
-        listening = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        listening = ["-h", "127.0.0.1", "-p", str(self._own_port), "-k", ""]
         command = [
             program("postgres"),
             "-D",
@@ -108,8 +125,24 @@ class Postgres:
         return f"postgresql://factpatch@127.0.0.1:{self.port}/{database}"
 
     def execute(self, statement):
-        with psycopg.connect(self.url(), autocommit=True) as connection:
+        with psycopg.connect(self.direct_url, autocommit=True) as connection:
             connection.execute(statement)
+
+    @contextmanager
+    def pooled(self):
+        """Meanwhile, the URLs that it gives lead through PgBouncer, in transaction mode."""
+        port, command = free_port(), [program("pgbouncer", "Debian: pgbouncer")]
+        config = Path(self._options["cwd"], f"pgbouncer-{port}.ini")
+        config.write_text(_PGBOUNCER.format(server=self._own_port, port=port))
+        with process([*command, config], stderr=subprocess.DEVNULL, **self._options) as child:
+            _wait_for(child, lambda: socket.create_connection(("127.0.0.1", port)).close(), OSError)
+            earlier, self.port = self.port, port
+            try:
+                yield
+            finally:
+                self.port = earlier
+                # From 1.23 on, SIGTERM waits for every client to leave.
+                child.kill()
 
     def new_database(self, name=None):
         name = name or f"test_{uuid.uuid4().hex}"
@@ -127,7 +160,8 @@ def postgres_server():
         server = Postgres(folder, owner)
         try:
             server.start()
-            yield server
+            with server.pooled() if POOLED else nullcontext():
+                yield server
         finally:
             server.stop()
 

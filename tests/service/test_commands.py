@@ -164,7 +164,7 @@ def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, 
         )
     labelled = ["--edited", "edited.csv", "--unedited", "unedited.csv"]
     trained = run(
-        "train", "detector", name, *labelled, "--options", '{"features": "pd", "top_k": 10}', "--json"
+        "train", "detector", name, *labelled, "--options", '{"features": "pd", "top_k": 5}', "--json"
     )
     asked = [
         "-f",
@@ -177,7 +177,9 @@ def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, 
     assert "ledger: edit" in run("audit", name, *asked, code=5).out
 
     monkeypatch.setitem(
-        live.settings.endpoints, "own", Endpoint(url=f"{live.api.base_url}/v1", model=f"{name}@1")
+        live.settings.endpoints,
+        "own",
+        Endpoint(url=f"{live.api.base_url}/v1", model=f"{name}@1", top_logprobs=5),
     )
     remote, local = (
         run("audit", *where, *asked, "--json", code=None)

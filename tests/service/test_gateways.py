@@ -13,7 +13,7 @@ from factpatch.app.errors import Problem
 from factpatch.app.store.changes import Changes
 from factpatch.app.store.db import Store
 from tests.service.api import UNGATED, WAIT, Api, fact, ok, result_of
-from tests.service.servers import until
+from tests.service.servers import POOLED, until
 from tests.service.site import on_sqlite
 from tests.tiny import KNOWN
 
@@ -109,6 +109,7 @@ def test_the_client_waits_with_one_request(site, api, model, waits, second, pool
     assert len(waits) == 1
 
 
+@pytest.mark.skipif(POOLED, reason="nothing listens behind a pooler")
 @pytest.mark.parametrize("site", ["postgresql"], indirect=True)
 def test_a_listener_that_loses_its_connection_makes_another(site, postgres, pool):
     listeners = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from factpatch.app.errors import Invalid
+from factpatch.app.sources import check_links
 from factpatch.models.lm import loading
 from tests.service.api import ok, refused, result_of
 from tests.service.site import on_sqlite
@@ -96,3 +98,20 @@ def test_statistics_follow_the_weights_and_not_the_name(site, api, model, checkp
     site.edit(twin)
     patches = [api.items(f"/models/{name}/revisions")[0]["patch"] for name in (model, namesake, twin)]
     assert patches[0] != patches[1] == patches[2]
+
+
+@pytest.mark.parametrize(("repository", "allowed"), [("models--acme--tiny", True), ("tiny", False)])
+def test_a_snapshot_may_link_to_the_blobs_that_the_hubs_cache_shares(tmp_path, repository, allowed):
+    snapshot, own, shared = (
+        tmp_path / part for part in (f"{repository}/snapshots/abc", f"{repository}/blobs", "blobs/ab")
+    )
+    for folder in (snapshot, own, shared):
+        folder.mkdir(parents=True)
+    (shared / "abcd").touch()
+    (own / "etag").symlink_to("../../blobs/ab/abcd")
+    (snapshot / "model.safetensors").symlink_to("../../blobs/etag")
+    if allowed:
+        check_links(snapshot, [snapshot])
+        (snapshot / "config.json").symlink_to("../../../token")
+    with pytest.raises(Invalid, match="config.json" if allowed else "model.safetensors"):
+        check_links(snapshot, [snapshot])

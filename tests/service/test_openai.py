@@ -1,26 +1,30 @@
 import http.client
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 import torch
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
 
 from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.models.lm import generation
 from factpatch.models.serving import completion
 from factpatch.workers import batcher
 from factpatch.workers.endpoints import connected
-from tests.service.api import fact
+from tests.service.api import fact, ok
 from tests.service.live import answering
 from tests.service.servers import until
-from tests.tiny import tiny_model
+from tests.tiny import TEMPLATE, tiny_model
 
 # The package warns that OpenAI itself has given up plain completions.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 FRANCE, JAPAN = fact("France")["prompt"], fact("Japan")["prompt"]
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+TOOL = {"type": "function", "function": {"name": "get_current_timestamp", "parameters": {"type": "object"}}}
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +89,110 @@ def test_chat_streams_and_scores_its_tokens(client, name):
     assert (streamed.message.role, streamed.message.content) == ("assistant", choice.message.content)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": [TOOL], "stream": True, "stream_options": {"include_usage": True}},
+        {"tools": [], "tool_choice": "none", "parallel_tool_calls": False, "stream": False},
+        {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [TOOL]}}},
+        {"store": True, "metadata": {"task": "title_generation", "files": None}, "top_k": -1},
+        {"top_k": 0, "chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"},
+    ],
+)
+def test_what_open_webui_and_others_add_to_a_chat_leaves_its_answer(sqlite_site, client, name, fields):
+    bare = [{"role": "user", "content": "You can"}, {"role": "assistant", "content": "visit"}, *QUESTION]
+    dressed = [
+        bare[0] | {"name": "ada"},
+        bare[1] | {"tool_calls": [], "reasoning_content": "Well"},
+        *QUESTION,
+    ]
+    asked = {"model": name, "max_tokens": 6, "temperature": 2, "seed": 3}
+    expected = client.chat.completions.create(**asked, messages=bare).choices[0].message.content
+    reply = sqlite_site.api.post("/v1/chat/completions", json=asked | fields | {"messages": dressed})
+    if fields.get("stream"):
+        chunks = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: {")]
+        assert "".join(each["delta"]["content"] for chunk in chunks for each in chunk["choices"]) == expected
+    else:
+        assert ok(reply)["choices"][0]["message"]["content"] == expected
+
+
+def test_thinking_is_off_unless_a_request_turns_it_on(sqlite_site, checkpoints, client):
+    folder = shutil.copytree(checkpoints / "chat", checkpoints / "thinker")
+    (folder / "chat_template.jinja").write_text(TEMPLATE + "{% if enable_thinking %}The{% endif %}")
+    asked = {"model": sqlite_site.register(folder), "messages": QUESTION, "max_tokens": 1}
+    usual, thinking = (
+        client.chat.completions.create(**asked, extra_body={"chat_template_kwargs": options}).usage
+        for options in ({}, {"enable_thinking": True})
+    )
+    assert thinking.prompt_tokens == usual.prompt_tokens + 1
+
+
+def test_a_response_is_the_chats_answer_and_can_be_sent_back(client, name):
+    asked = {"model": name, "instructions": "You can", "max_output_tokens": 3, "metadata": {"a": "b"}}
+    turns = [{"role": "system", "content": "You can"}, *QUESTION]
+    chat = client.chat.completions.create(model=name, messages=turns, max_tokens=3)
+    raw = client.responses.with_raw_response.create(**asked, input=QUESTION[0]["content"], store=True)
+    first = Response.model_validate_json(raw.text)
+    assert first.output_text == chat.choices[0].message.content and first.output_text.startswith("Paris")
+    assert (first.model, first.metadata, first.usage.total_tokens) == (
+        f"{name}@0",
+        {"a": "b"},
+        chat.usage.total_tokens,
+    )
+    assert (first.status, first.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+
+    then = "What is the capital of Japan?"
+    parts = [{"type": "input_text", "text": then}]
+    second = client.responses.create(
+        **asked, input=[*QUESTION, *first.output, {"role": "user", "content": parts}], tools=[TOOL]
+    )
+    turns += [chat.choices[0].message, {"role": "user", "content": then}]
+    chat = client.chat.completions.create(model=name, messages=turns, max_tokens=3)
+    assert (second.output_text, second.usage.input_tokens) == (
+        chat.choices[0].message.content,
+        chat.usage.prompt_tokens,
+    )
+
+
+def test_a_responses_events_add_up_to_it(client, name):
+    asked = {"model": name, "input": QUESTION, "include": ["message.output_text.logprobs"], "top_logprobs": 2}
+    whole = client.responses.create(**asked, max_output_tokens=3)
+    events = list(client.responses.create(**asked, max_output_tokens=3, stream=True))
+    for event in events:
+        TypeAdapter(ResponseStreamEvent).validate_python(event.to_dict())
+    assert [event.type.removeprefix("response.") for event in events] == [
+        *("created", "in_progress", "output_item.added", "content_part.added"),
+        *["output_text.delta"] * 3,
+        *("output_text.done", "content_part.done", "output_item.done", "incomplete"),
+    ]
+    assert [event.sequence_number for event in events] == list(range(11))
+    assert (
+        "".join(event.delta for event in events[4:7]) == events[-1].response.output_text == whole.output_text
+    )
+    assert [len(token.top_logprobs) for token in whole.output[0].content[0].logprobs] == [2] * 3
+    assert events[-1].response.usage == whole.usage
+    with client.responses.stream(model=name, input=QUESTION, extra_body={"stop": "."}) as stream:
+        ended = stream.get_final_response()
+    assert (ended.status, ended.output_text) == ("completed", "Paris")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"previous_response_id": "resp_1"}, "send the whole conversation"),
+        ({"background": True}, "none are kept"),
+        ({"tool_choice": {"type": "function", "name": "f"}}, "cannot be made to call"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_text"),
+        ({"text": {"format": {"type": "json_object"}}}, "text.format.type"),
+        ({"top_logprobs": 2}, "in `include`"),
+        ({"input": "The " * 300, "stream": True}, "tokens"),
+    ],
+)
+def test_a_response_that_cannot_be_given_is_refused(client, name, fields, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        client.responses.create(**{"model": name, "input": "The"} | fields)
+
+
 @torch.no_grad()
 def test_a_harness_gets_the_log_likelihoods_of_plain_transformers(client, name):
     """As lm-evaluation-harness asks: token ids with `echo`, of which it sums all but the last."""
@@ -130,7 +238,11 @@ def test_an_end_token_is_counted_and_scored_but_not_shown(client, name):
         ({"prompt": [1, 10**6], "stream": True}, "no token 1000000"),
         ({"logit_bias": {"999999": 1}}, "no token 999999"),
         ({"prompt": [FRANCE] * 10, "logprobs": 1000, "max_tokens": 200}, "log-probabilities"),
-        ({"messages": QUESTION, "tools": []}, "tools"),
+        ({"messages": QUESTION, "tools": [TOOL], "tool_choice": "required"}, "cannot be made to call"),
+        ({"messages": QUESTION, "tools": [TOOL], "tool_choice": TOOL}, "cannot be made to call"),
+        ({"messages": [*QUESTION, {"role": "assistant", "content": "", "tool_calls": [TOOL]}]}, "call tools"),
+        ({"messages": QUESTION, "extra_body": {"chat_template_kwargs": {"date_string": "x"}}}, "date_string"),
+        ({"extra_body": {"top_k": -2}}, "top_k"),
         ({"messages": QUESTION, "response_format": {"type": "json_object"}}, "response_format"),
     ],
 )
@@ -268,6 +380,8 @@ def test_a_failure_in_the_middle_of_a_stream_is_an_error(client, name, monkeypat
     )
     with pytest.raises(openai.APIError, match="The worker failed"):
         list(client.completions.create(model=name, prompt=FRANCE, stream=True))
+    with pytest.raises(openai.APIError, match="The worker failed"):
+        list(client.responses.create(model=name, input=QUESTION, stream=True))
 
 
 def test_an_audit_asks_a_chat_endpoint_questions_in_chat_and_statements_as_text(sqlite_site, client, name):
