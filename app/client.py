@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self, TypeVar
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue
 
 from factpatch.app.connection import Connection, path
 from factpatch.app.errors import Invalid, Problem, Unavailable, describe
@@ -32,6 +32,7 @@ from factpatch.app.schemas.models import (
     RollbackResult,
 )
 from factpatch.app.schemas.openai import ChatCompletion, ChatRequest, CompletionRequest, TextCompletion
+from factpatch.app.schemas.responses import ModelResponse, ResponseRequest
 from factpatch.app.schemas.reverts import RevertRequest, RevertResult
 from factpatch.app.schemas.scans import ScanRequest, ScanResult
 from factpatch.app.schemas.suites import Suite, SuiteRequest, TestRequest, TestResult
@@ -233,6 +234,9 @@ class Client:
     def chat(self, request: ChatRequest) -> ChatCompletion:
         return self._api.post(ChatCompletion, "/v1/chat/completions", _whole(request))
 
+    def respond(self, request: ResponseRequest) -> ModelResponse:
+        return self._api.post(ModelResponse, "/v1/responses", _whole(request))
+
     # Jobs
 
     def jobs(
@@ -283,7 +287,7 @@ def check_suffix(kind: str, file: Path) -> str:
     return file.suffix.lower()
 
 
-def _whole(request: CompletionRequest | ChatRequest) -> CompletionRequest | ChatRequest:
+def _whole(request: CompletionRequest | ChatRequest | ResponseRequest) -> BaseModel:
     if request.stream:
         raise Invalid("no-stream", "This client does not stream. Use the openai package for that.")
     return request

@@ -30,7 +30,9 @@ _ROWS = ("facts", "undone", "candidates", "tensors", "skipped", "missed")
 
 def abridged(result: dict[str, Any]) -> dict[str, Any] | None:
     """The result as a list of jobs shows it, or None if that is the whole of it."""
-    cut = {name: result[name][:ROWS_IN_LIST] for name in _ROWS if len(result.get(name, ())) > ROWS_IN_LIST}
+    # An import's `missed` is a count.
+    rows = {name: result[name] for name in _ROWS if isinstance(result.get(name), list)}
+    cut = {name: each[:ROWS_IN_LIST] for name, each in rows.items() if len(each) > ROWS_IN_LIST}
     return result | cut if cut else None
 
 

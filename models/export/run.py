@@ -1,5 +1,6 @@
 """An export's weights, written and then proved as a server will hold them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,7 @@ from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import Rounding
-from factpatch.models.specs.exports import GGUF_ADAPTER, PATCHED_GGUF, ExportProof, Manifest
+from factpatch.models.specs.exports import GGUF_ADAPTER, PATCHED_GGUF, ExportedFact, ExportProof, Manifest
 from factpatch.models.verify.rounding import rounded_values
 
 
@@ -30,7 +31,7 @@ class Exporter:
     """A `patch` is all of the revision's patches in one, with no snapshot among them."""
 
     revision: Revision
-    manifest: Manifest
+    facts: Sequence[ExportedFact]
     folder: Path
     progress: Progress = silent
 
@@ -38,9 +39,9 @@ class Exporter:
         write_checkpoint(self.revision, self.folder)
         return Written(self._under(rounding, self.revision), None, [])
 
-    def adapter(self, patch: Patch, rounding: Rounding | None) -> Written:
-        patch, warnings = low_rank_fit(self.revision, patch, self.manifest.facts, self.progress)
-        rank = write_adapter(self.revision.lm, patch, self.manifest, self.folder)
+    def adapter(self, patch: Patch, manifest: Manifest, rounding: Rounding | None) -> Written:
+        patch, warnings = low_rank_fit(self.revision, patch, self.facts, self.progress)
+        rank = write_adapter(self.revision.lm, patch, manifest, self.folder)
         proof = self._under(rounding, replace(self.revision.base(), draft=patch))
         return Written(proof, rank, [*warnings, *warnings_for(rank)])
 
@@ -52,7 +53,7 @@ class Exporter:
         from factpatch.models.export import gguf_files
         from factpatch.models.export.gguf_base import GgufFile, slots_in
 
-        base, facts, lm = GgufFile(source), self.manifest.facts, self.revision.load()
+        base, facts, lm = GgufFile(source), self.facts, self.revision.load()
         slots, rank = slots_in(base, lm, self.progress), None
         if adapter is None:
             path = self.folder / PATCHED_GGUF
@@ -76,4 +77,4 @@ class Exporter:
     def _under(self, rounding: Rounding | None, revision: Revision) -> ExportProof:
         weights = rounding or str(revision.lm.dtype).removeprefix("torch.")
         values = rounded_values(revision.lm, rounding) if rounding else ()
-        return prove_export(revision, self.manifest.facts, values, weights, self.progress)
+        return prove_export(revision, self.facts, values, weights, self.progress)

@@ -25,6 +25,8 @@ from tests.service.live import working
 from tests.service.site import open_site
 from tests.tiny import EASY_OPTIONS, save_tiny, tiny_model
 
+GUIDE = ROOT / "docs/llama-cpp.md"
+"""It needs a second server, so it has a test of its own."""
 NOT_RUN = {
     r"^make (demo|lint|test)\b": ".ci/run lints and tests, and runs the demo on GPT-2",
     r"^(make run|factpatch (serve|worker))\b": "they never return; test_embedded and test_compose start them",
@@ -65,6 +67,7 @@ def data(tmp_path_factory, checkpoint):
     with open_site(folder, checkpoint.parent) as site:
         site.api.register("gpt2", checkpoint)
         site.work()
+        result_of(site.finish(site.api.edit("gpt2", method="auto", options={}, checks={}, dry_run=True)))
         result_of(site.finish(site.api.audit("gpt2")))
     return folder
 
@@ -119,7 +122,9 @@ def reader(data, checkpoint, tmp_path, monkeypatch, capsys):
         yield Reader(site, checkpoint, capsys)
 
 
-@pytest.mark.parametrize("page", list(filter(to_run, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != GUIDE and to_run(page)], ids=lambda page: page.name
+)
 def test_a_page_can_be_followed(reader, page):
     for command in to_run(page):
         reader.run(*command)

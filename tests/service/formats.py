@@ -13,7 +13,7 @@ from tests.service.api import fact, ok
 from tests.service.live import answering
 from tests.service.servers import program
 
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 DATA, DUMP, EXPECTED = "data.tar.xz", "postgresql.sql.gz", "expected.json.gz"
 MODEL = "tiny"
 SECRET = "fp_only-for-the-fixtures"

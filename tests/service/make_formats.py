@@ -19,40 +19,41 @@ from factpatch.app.store import backups, keys
 from factpatch.app.store.tables import ArtifactRow, JobRow, ModelRow
 from factpatch.models.specs import pinning
 from tests.service import formats, servers
-from tests.service.api import ok, result_of
-from tests.service.endpoint import scripted
+from tests.service.api import fact, ok, result_of
 from tests.service.formats import MODEL
 from tests.service.site import open_site
 from tests.tiny import EASY, save_tiny
 
-_REVISIONS = range(4)
+_REVISIONS = range(2)
 
 
 def fill(site, checkpoint):
     """With what the earlier formats' fixtures lack."""
     api = site.api
-
-    def edit(*facts, **fields):
-        result = site.edit(MODEL, *facts, checks={}, **fields)
-        assert result["passed"], result["reason"]
-
     with site.store.transition() as session, patch("secrets.token_urlsafe", lambda _: formats.SECRET[3:]):
         keys.create(session, "ada", ["admin"])
     formats.installed(site)
     result_of(site.finish(api.register(MODEL, checkpoint)))
-    ok(api.put(f"/models/{MODEL}/settings", json={"checks": EASY["checks"] | {"held": 1}}))
-    rows = "prompt,target,wordings,protect,form\n"
-    rows += "What is the capital of Peru?,Oslo,Peru’s capital?|Peru №1,Where is Peru?,plain\n"
-    dataset = ok(api.post("/datasets", files={"file": ("facts.csv", rows)}))["id"]
+    rows = "prompt,must_say,must_not_say,must_stay,system_prompt,earlier,ref\n"
+    rows += "The capital of France is,Paris|Lutèce,Rome,,,,T-1\nWhich city?,,,yes,Be brief.,The Peru|is,№2\n"
+    dataset = ok(api.post("/datasets", files={"file": ("tests.csv", rows)}, data={"tests": "true"}))["id"]
+    smoke = {"dataset": dataset, "max_tokens": 1, "required_by": ["live"]}
+    ok(api.put(f"/models/{MODEL}/suites/smoke", json=smoke))
+    no_lima = [{"prompt": fact()["prompt"], "must_not_say": ["Lima"]}]
+    ok(api.put(f"/models/{MODEL}/suites/gate", json={"tests": no_lima}))
+    checks = EASY["checks"] | {"rounding": "8bit", "suites": ["gate"]}
+    ok(api.put(f"/models/{MODEL}/settings", json={"checks": checks}))
 
-    edit(facts=None, dataset=dataset)
-    edit({"prompt": "What is the capital of Spain", "target": "Lima"})
-    written = json.dumps({"wordings": ["Japan is ruled from where?"], "protect": ["Who rules Japan?"]})
-    with scripted((200, written)) as (endpoint, _), patch.dict(site.settings.endpoints, wise=endpoint):
-        japan = {"prompt": "What is the capital of Japan?", "target": "Cairo"}
-        edit(japan, method="auto", options={"memit": EASY["options"]}, writer="wise")
-    baseline = {"model": MODEL, "dataset": dataset, "method": "prompt"}
-    result_of(site.finish(ok(api.post("/evaluations", json=baseline))))
+    edit = site.edit(MODEL, checks={})
+    assert edit["passed"], edit["reason"]
+    for number in _REVISIONS:
+        result_of(
+            site.finish(ok(api.post("/tests", json={"model": f"{MODEL}@{number}", "suites": ["smoke"]})))
+        )
+    ok(api.put(f"/models/{MODEL}/tags/live", json={"revision": 0}))
+    result_of(
+        site.finish(ok(api.post("/exports", json={"model": MODEL, "format": "lora", "rounding": "8bit"})))
+    )
 
 
 def move_in(site, checkpoint):
@@ -70,14 +71,13 @@ def move_in(site, checkpoint):
 
 
 def replies(api):
-    paths = [f"/models/{MODEL}", f"/models/{MODEL}/revisions", "/jobs", "/datasets"]
-    paths += [f"/models/{MODEL}@{number}/facts" for number in _REVISIONS]
+    """Only stored data. A model's own reply has defaults of the code, which later releases may change."""
+    paths = [f"/models/{MODEL}/revisions", f"/models/{MODEL}/tags", "/datasets"]
+    paths += [f"/models/{MODEL}@{number}/{part}" for number in _REVISIONS for part in ("facts", "suites")]
     paths += [f"/datasets/{dataset['id']}/rows" for dataset in api.items("/datasets")]
-    for job in api.items("/jobs"):
-        paths.append(f"/jobs/{job['id']}")
-        if job["kind"] in ("edit", "evaluation"):
-            own = f"/{job['kind']}s/{job['id']}"
-            paths += [own, f"{own}/facts"]
+    paths += [
+        f"/{kind}/{job['id']}" for kind in ("edits", "tests", "exports") for job in api.items(f"/{kind}")
+    ]
     return {path: ok(api.get(path)) for path in paths}
 
 

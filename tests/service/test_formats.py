@@ -57,6 +57,19 @@ def test_format_2_serves_what_it_served_and_keeps_its_forms_and_checks(database,
         assert api.edit(MODEL, checks={})["request"]["checks"]["held"] == 1
 
 
+@on_both
+def test_format_3_serves_what_it_served_and_keeps_its_suites_and_their_results(database, tmp_path, request):
+    with serving_the_same(3, database, tmp_path, request) as site:
+        api, live = site.api, f"/models/{MODEL}/tags/live"
+        assert refused(api.put(live, json={"revision": 1}), 409)["code"] == "suite-failed"
+        ok(api.put(live, json={"revision": 0}))
+        checks = ok(api.get(f"/models/{MODEL}"))["settings"]["checks"]
+        assert (checks["rounding"], checks["suites"]) == ("8bit", ["gate"])
+        assert result_of(site.finish(ok(api.post("/tests", json={"model": MODEL, "suites": ["gate"]}))))[
+            "passed"
+        ]
+
+
 def test_a_preview_that_has_only_the_fields_of_format_1_commits_in_its_form(sqlite_site, checkpoints):
     site, model = sqlite_site, sqlite_site.register(checkpoints / "a/tiny")
     preview = site.finish(site.api.edit(model, dry_run=True))

@@ -13,7 +13,7 @@ from factpatch.models.history import merged
 from factpatch.models.lm.patch import Patch
 from factpatch.models.memory import Part
 from factpatch.models.progress import Progress
-from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST
+from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST, Manifest
 from factpatch.models.versions import versions
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.estimates import of_models
@@ -24,8 +24,8 @@ _FULL_SHARD = 45 * 10**9
 
 
 def run(attempt: Attempt) -> None:
-    store, request = attempt.worker.store, attempt.claim.spec(ExportRequest)
-    format, weights = request.format, weights_of(attempt, attempt.claim.model, attempt.claim.revision)
+    store, format = attempt.worker.store, attempt.claim.spec(ExportRequest).format
+    weights = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
     with store.read() as session:
         manifest = exports.manifest(session, weights, versions())
     with store.blobs.scratch() as folder, store.blobs.scratch() as outbox:
@@ -36,9 +36,8 @@ def run(attempt: Attempt) -> None:
             manifest = manifest.model_copy(update={"patch": hashlib.sha256(content).hexdigest()})
         else:
             with opened(attempt, weights) as [revision]:
-                written = _write(
-                    attempt, request, weights, Exporter(revision, manifest, folder, attempt.progress)
-                )
+                exporter = Exporter(revision, manifest.facts, folder, attempt.progress)
+                written = _write(attempt, weights, manifest, exporter)
                 thinks = "enable_thinking" in str(revision.lm.tokenizer.backend.chat_template)
         (folder / MANIFEST).write_text(
             manifest.model_dump_json(indent=2, ensure_ascii=True), encoding="utf-8"
@@ -59,8 +58,8 @@ def run(attempt: Attempt) -> None:
         exports.commit(session, job, result)
 
 
-def _write(attempt: Attempt, request: ExportRequest, weights: Weights, exporter: Exporter) -> Written:
-    [weighed] = of_models([exporter.revision.lm])
+def _write(attempt: Attempt, weights: Weights, manifest: Manifest, exporter: Exporter) -> Written:
+    request, [weighed] = attempt.claim.spec(ExportRequest), of_models([exporter.revision.lm])
     if request.gguf or request.rounding:
         attempt.worker.loaded.admit(
             [weighed, Part("weights, while they are rounded", weighed.size, on_device=False)]
@@ -73,7 +72,7 @@ def _write(attempt: Attempt, request: ExportRequest, weights: Weights, exporter:
         )
         return exporter.checkpoint(rounding)
     if request.gguf is None:
-        return exporter.adapter(_one_patch(attempt, weights), rounding)
+        return exporter.adapter(_one_patch(attempt, weights), manifest, rounding)
     source = Path(request.gguf)
     if not source.is_file():
         raise Invalid("no-such-file", f"There is no file {source}.", field="gguf", value=request.gguf)

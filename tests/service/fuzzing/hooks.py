@@ -11,7 +11,7 @@ import schemathesis
 FOLDER = Path(os.environ["FUZZ_FOLDER"])
 ROWS = json.loads((FOLDER / "rows.json").read_text())
 # With no workers, these are the right answers.
-UNSERVED = {"complete": "no-worker", "chat": "no-worker", "is_ready": "not-ready"}
+UNSERVED = {"complete": "no-worker", "chat": "no-worker", "respond": "no-worker", "is_ready": "not-ready"}
 # schemathesis reuses what it has seen in replies. It must not retire the models, or follow a queued job.
 SEEN = re.compile(r"[0-9a-f]{32}|m[0-9a-f]{8}|live")
 

@@ -24,6 +24,12 @@ def make(site, checkpoints, folder):
     first, second = (done("/edits", model=undone, facts=[each], **easy) for each in facts[:2])
     for tag in ("live", "spare"):
         ok(api.put(f"/models/{model}/tags/{tag}", json={"revision": 1}))
+    for suite in ("smoke", "unused"):
+        ok(
+            api.put(
+                f"/models/{model}/suites/{suite}", json={"tests": [{"prompt": "Peru", "must_stay": True}]}
+            )
+        )
     labelled = {
         label: [{"prompt": f"{number} You can visit {country}"} for number in range(20)]
         for label, country in (("edited", "France"), ("unedited", "Japan"))
@@ -45,6 +51,7 @@ def make(site, checkpoints, folder):
         "audits": done("/audit", model=model, facts=[query()], detector_id=detector, reference="none"),
         "scans": done("/scans", model=model, subjects=list(KNOWN), prompts=["{} lies in"], explain=1),
         "evaluations": done("/evaluations", model=model, facts=facts[:2], metrics=["generates"]),
+        "tests": done("/tests", model=model),
         "hypernetworks": done("/hypernetworks", model=model, method="mend", facts=facts, steps=1),
     }
     preview = done("/edits", model=previewed, facts=facts[:1], dry_run=True, **easy)
@@ -56,10 +63,14 @@ def make(site, checkpoints, folder):
     versions = {"version": 1, "old": 0, "new": "live", "to": 0, "revision": 1, "tag": "live"}
     return {
         "ids": ids,
-        "*": models | datasets | versions | {"detector_id": detector, "edit": edit, "key": key},
+        "*": models
+        | datasets
+        | versions
+        | {"detector_id": detector, "edit": edit, "key": key, "suite": "smoke"},
         "register_model": {"name": "registered"},
         "retire_model": {"name": retired},
         "delete_tag": {"tag": "spare"},
+        "delete_suite": {"suite": "unused"},
         "commit_preview": {"id": preview},
         "revert_edit": {"id": first},
         "cancel_job": {"id": queued},

@@ -7,6 +7,7 @@ import { forPeople } from "../lib/messages.js";
 import { pagedTable, table } from "../lib/tables.js";
 import {
   button,
+  badge,
   card,
   columns,
   empty,

@@ -10,6 +10,7 @@ import { editResult } from "../results/edit.js";
 import { evaluationResult } from "../results/evaluation.js";
 import { exportResult, importResult, revertResult, rollbackResult } from "../results/history.js";
 import { scanResult } from "../results/scan.js";
+import { testResult } from "../results/suites.js";
 import {
   buildResult,
   curves,
@@ -34,6 +35,7 @@ const KINDS = {
     evaluationResult,
     { "Scores as CSV": "download?format=csv&table=scores", ...TABLES },
   ],
+  test: ["Tests of", testResult],
   build: ["Preparation of", buildResult],
   hypernetwork: ["Hypernetwork for", hypernetworkResult],
   detector: ["Detector for", detectorResult],
