@@ -16,6 +16,7 @@ from benchmarks.common import Row, open_model, parser, report
 from factpatch.models.editing.edit import edit
 from factpatch.models.export.run import Exporter
 from factpatch.models.history import merged
+from factpatch.models.lm.forms import example_of
 from factpatch.models.local import LocalSupplies
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import Checks, EditSpec
@@ -31,18 +32,20 @@ def facts_of(split: str) -> list[Fact]:
     return [*reach_sets.corrections(split)[0], *reach_sets.known(split)[0]][:FACTS]
 
 
-def answer(url: str, fact: ExportedFact) -> str:
+def answer(url: str, fact: ExportedFact, tokens: int) -> str:
     chat = fact.form == "chat"
     asked = {"messages": [{"role": "user", "content": fact.prompt}]} if chat else {"prompt": fact.prompt}
     route = f"{url}/v1/{'chat/' * chat}completions"
     reply = httpx.post(
-        route, json=asked | {"temperature": 0, "max_tokens": 16}, timeout=None, trust_env=False
+        route, json=asked | {"temperature": 0, "max_tokens": tokens}, timeout=None, trust_env=False
     )
     [choice] = reply.raise_for_status().json()["choices"]
     return choice["message"]["content"] if chat else choice["text"]
 
 
 def served(revision: Revision, facts: Sequence[ExportedFact], args: argparse.Namespace) -> Iterator[Row]:
+    # One more token shows whether the target's last word has ended.
+    room = {fact: len(example_of(revision.lm, fact).labels) + 1 for fact in facts}
     for name, adapter in {"gguf": None, "gguf-lora": merged(revision.patches)}.items():
         with tempfile.TemporaryDirectory() as scratch:
             began, file = time.process_time(), Path(scratch, GGUF_ADAPTER if adapter else PATCHED_GGUF)
@@ -50,7 +53,7 @@ def served(revision: Revision, facts: Sequence[ExportedFact], args: argparse.Nam
             assert proof and proof.base_perplexity
             seconds = time.process_time() - began
             with llama_server(*(["-m", args.gguf, "--lora", file] if adapter else ["-m", file])) as url:
-                said = {fact: answer(url, fact) for fact in facts}
+                said = {fact: answer(url, fact, room[fact]) for fact in facts}
             right = {fact for fact in facts if gives(said[fact], fact.target, Checks().rouge_l)}
             for fact in facts if args.show else ():
                 print(
