@@ -21,7 +21,7 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip --python /opt/venv install --constraint requirements.lock --index-url "$TORCH_INDEX" --no-deps torch
 RUN pip --python /opt/venv install --constraint requirements.lock --group gateway torch transformers
 COPY --from=wheel /wheel /wheel
-RUN pip --python /opt/venv install --constraint requirements.lock /wheel/*.whl
+RUN pip --python /opt/venv install --constraint requirements.lock "$(ls /wheel/*.whl)[gguf]"
 
 FROM python:3.11-slim-bookworm AS runtime
 RUN useradd --create-home --uid 1000 --user-group factpatch && install -d -o factpatch -g factpatch /data /hub
@@ -41,4 +41,6 @@ ENV FACTPATCH_WORKERS=0
 COPY --from=gateway-packages /opt/venv /opt/venv
 
 FROM runtime AS worker
+# On CUDA, torch sends some products to Triton, which needs a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 COPY --from=worker-packages /opt/venv /opt/venv

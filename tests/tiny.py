@@ -1,12 +1,18 @@
 """Tiny real transformers checkpoints, with a tokenizer and a few facts learned on the spot."""
 
 import copy
+import json
 import random
 from functools import cache
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+)
 
 END, BEGIN, TURN, TURN_END = SPECIALS = ["<|endoftext|>", "<s>", "<|turn|>", "<|end|>"]
 TEMPLATE = (
@@ -32,6 +38,17 @@ _FILLERS = (
 )
 _LLAMA = {"intermediate_size": 256, "num_key_value_heads": 2, "head_dim": 16}
 _GEMMA = _LLAMA | {"sliding_window": 24, "query_pre_attn_scalar": 16}
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_HYBRID = _LLAMA | {
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    **{f"linear_{part}_head_dim": 16 for part in ("key", "value")},
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+_SHARED = _HYBRID | _EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 128}
+_MROPE = {
+    "rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]}
+}
 SHAPES = {
     "gpt2": {},
     "gptj": {"rotary_dim": 8},
@@ -44,6 +61,50 @@ SHAPES = {
     "gemma3_text": _GEMMA,
     "phi3": {"intermediate_size": 256, "num_key_value_heads": 2},
     "opt": {"ffn_dim": 256, "word_embed_proj_dim": 64},
+    "ministral": _LLAMA | {"sliding_window": 24},
+    "ministral3": _LLAMA,
+    "smollm3": _LLAMA,
+    "granite": _LLAMA | {"residual_multiplier": 0.3, "logits_scaling": 0.5, "attention_multiplier": 0.2},
+    "olmo2": _LLAMA,
+    "olmo3": _LLAMA | {"sliding_window": 24},
+    "gemma4_text": _LLAMA
+    | {
+        "sliding_window": 24,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "global_head_dim": 32,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": 512,
+    },
+    "qwen3_5_text": _HYBRID | _MROPE,
+    "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"] * 2, "block_auto_adjust_ff_dim": False},
+    "qwen3_5_moe_text": _SHARED | _MROPE,
+    "qwen3_next": _SHARED,
+    "llama4_text": _LLAMA
+    | {
+        "intermediate_size": 192,
+        "intermediate_size_mlp": 256,
+        "num_local_experts": 2,
+        "interleave_moe_layer_step": 2,
+        "attention_chunk_size": 24,
+    },
+    "qwen3_moe": _LLAMA | _EXPERTS | {"num_experts": 4},
+    "mixtral": _LLAMA | {"intermediate_size": 32, "num_local_experts": 4},
+}
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_QWEN_VISION = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 64}
+# The type of the text half, and the shape of the other.
+WRAPPED = {
+    "gemma3": ("gemma3_text", _VISION),
+    "gemma4": ("gemma4_text", _VISION | {"num_key_value_heads": 2, "position_embedding_size": 16}),
+    "mistral3": ("ministral3", _VISION | {"model_type": "pixtral", "head_dim": 8}),
+    "qwen3_5": ("qwen3_5_text", _QWEN_VISION),
+    "qwen3_5_moe": ("qwen3_5_moe_text", _QWEN_VISION),
+    "llama4": (
+        "llama4_text",
+        _VISION | dict.fromkeys(["vision_output_dim", "projector_input_dim", "projector_output_dim"], 16),
+    ),
 }
 _ADDS_BOS = {"llama", "mistral", "gemma2", "gemma3_text", "opt"}
 
@@ -118,6 +179,7 @@ def _teach(model, tokenizer, rng):
 
 @cache
 def _tiny(architecture, seed, taught, shape):
+    shape = json.loads(shape)
     tokenizer = tiny_tokenizer(bos=architecture in _ADDS_BOS)
     settings = {
         "vocab_size": len(tokenizer),
@@ -129,10 +191,15 @@ def _tiny(architecture, seed, taught, shape):
         "eos_token_id": 0,
         "pad_token_id": 0,
     }
-    config = AutoConfig.for_model(architecture, **settings | SHAPES[architecture] | dict(shape))
+    text, vision = WRAPPED.get(architecture, (architecture, None))
+    settings |= SHAPES.get(text, {}) | shape
+    if vision:
+        settings = {"text_config": settings | {"model_type": text}, "vision_config": dict(vision)}
+    config = AutoConfig.for_model(architecture, **copy.deepcopy(settings))
+    auto = AutoModelForImageTextToText if vision else AutoModelForCausalLM
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+        model = auto.from_config(config, attn_implementation="eager").eval()
         torch.nn.init.normal_(model.get_input_embeddings().weight, std=0.1)
     if taught:
         _teach(model, tokenizer, random.Random(seed))
@@ -140,7 +207,7 @@ def _tiny(architecture, seed, taught, shape):
 
 
 def tiny_model(architecture="gpt2", *, seed=0, chat=False, taught=True, **shape):
-    model = copy.deepcopy(_tiny(architecture, seed, taught, tuple(shape.items())))
+    model = copy.deepcopy(_tiny(architecture, seed, taught, json.dumps(shape)))
     return model, tiny_tokenizer(bos=architecture in _ADDS_BOS, chat=chat)
 
 

@@ -81,9 +81,8 @@ class Batcher:
         worker = self._worker
         with worker.store.read() as session:
             weights = lineage.weights(session, *key)
-        patches = worker.loaded.patches(weights)
         with worker.loaded.hold([weights]) as [lm]:
-            lm.weights.set(patches)
+            worker.loaded.set_weights(lm, weights)
             # Only now, so that all who came while the model was busy are in.
             tickets = self._open(key)
             for ticket in tickets:

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 
 from factpatch.app.errors import Invalid
 from factpatch.app.sizes import readable
+from factpatch.models.editing.auto import UNABLE
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.memory import Part, statistics_size
+from factpatch.models.memory import Part, of_solving, statistics_size
 from factpatch.models.revision import Revision
+from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditSpec
 from factpatch.workers.capacity import Capacity
 
@@ -20,12 +22,17 @@ class DoesNotFit(Invalid):
     """Another worker may have the room."""
 
 
-def demand(capacity: Capacity, parts: Sequence[Part]) -> None:
+def pools(capacity: Capacity, parts: Sequence[Part]) -> list[tuple[str, float, list[Part]]]:
+    """Each kind of memory, with its size and the parts that lie in it."""
     main = [part for part in parts if capacity.gpu is None or not part.on_device]
-    pools = [("memory", capacity.memory + capacity.swap, main)]
+    found = [("memory", capacity.memory + capacity.swap, main)]
     if capacity.gpu is not None:
-        pools.insert(0, ("GPU memory", capacity.gpu, [part for part in parts if part.on_device]))
-    for kind, limit, held in pools:
+        found.insert(0, ("GPU memory", capacity.gpu, [part for part in parts if part.on_device]))
+    return found
+
+
+def demand(capacity: Capacity, parts: Sequence[Part]) -> None:
+    for kind, limit, held in pools(capacity, parts):
         sizes = {name: sum(part.size for part in held if part.name == name) for name, _, _ in held}
         if (total := sum(sizes.values())) > limit:
             listed = ", ".join(f"{name} {readable(size)}" for name, size in sizes.items() if size)
@@ -45,19 +52,22 @@ def of_models(models: Iterable[LanguageModel]) -> list[Part]:
 
 
 def of_collecting(key_width: int, layers: int) -> list[list[Part]]:
-    """Its two peaks: the sums beside the result, and the result beside its copy and its file."""
+    """Its two peaks: the sums, and the result beside one layer's C and L in float64."""
     size = statistics_size(key_width, layers)
-    return [
-        [Part("running sums", size), Part("statistics", size, on_device=False)],
-        [Part("statistics, while they are stored", 3 * size, on_device=False)],
-    ]
+    return [[Part("running sums", size)], of_solving(key_width, layers, 0)]
 
 
 def of_edit(revision: Revision, spec: EditSpec) -> list[list[Part]]:
     """The peak of each editor that will run."""
     has_chat = revision.lm.tokenizer.has_chat
     facts = route(spec.facts, EDITORS.get(spec.method), None, has_chat=has_chat, options=spec.options)
-    return [
-        EDITORS[name].memory(revision, [fact for fact in facts if fact.method == name], spec.options.of(name))
-        for name in sorted({fact.method for fact in facts})
-    ]
+    peaks = []
+    for name in sorted({fact.method for fact in facts}):
+        try:
+            own = [fact for fact in facts if fact.method == name]
+            peaks.append(EDITORS[name].memory(revision, own, spec.options.of(name)))
+        except Refusal as refusal:
+            # `auto` goes on to another editor, whose statistics are admitted when it asks for them.
+            if spec.method != "auto" or refusal.code not in UNABLE:
+                raise
+    return peaks

@@ -27,7 +27,7 @@ def editable(worker: Worker, revision: Revision, weights: Weights) -> Revision:
 
 def _take_snapshot(worker: Worker, revision: Revision, weights: Weights) -> None:
     """It describes a committed revision, so it stands whatever becomes of the job."""
-    sums, sites = (worker.store.blobs.put(patch.to_bytes()) for patch in snapshot(revision))
+    sums, sites = (worker.loaded.save(patch.artifact()) for patch in snapshot(revision))
     with worker.store.transition() as session:
         freed = snapshots.thin(session, weights.model)
         if not lineage.has_snapshot(session, weights.model, weights.origin):

@@ -3,11 +3,12 @@
 import gc
 import logging
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -56,7 +57,10 @@ class Loaded:
         self.capacity = room = measure(settings.device)
         usual = room.memory * _MODELS_SHARE if room.gpu is None else room.gpu * _GPU_MODELS_SHARE
         self._models = Lru[LanguageModel]((settings.model_memory_gb or 0) * 2**30 or usual)
-        self._parsed = Lru[Any]((settings.artifact_memory_gb or 0) * 2**30 or room.memory * _ARTIFACTS_SHARE)
+        # Half each, or one large artifact would drive out every patch, and any patch the statistics.
+        files = ((settings.artifact_memory_gb or 0) * 2**30 or room.memory * _ARTIFACTS_SHARE) / 2
+        self._patches, self._artifacts = Lru[Patch](files), Lru[Artifact](files)
+        self._last_held = time.monotonic()
         self._locks: dict[str, threading.Lock] = {}
         self._next_in_line: dict[str, threading.Lock] = {}
         self._bases: dict[str, str] = {}
@@ -100,8 +104,44 @@ class Loaded:
     def shed(self) -> None:
         """Frees all that is not in use."""
         self._models.shrink(0, self._busy())
-        self._parsed.shrink(0)
+        self._patches.shrink(0)
+        self._artifacts.shrink(0)
         _give_back()
+
+    def after_job(self) -> None:
+        """Another worker may share the GPU, and nothing counts what a job has derived there."""
+        self._last_held = time.monotonic()
+        if self.capacity.gpu is not None:
+            for artifact in self._artifacts.values():
+                artifact.forget_derived()
+            for lm in self._models.values():
+                lm.memo.pop("compared", None)
+            _give_back()
+
+    def unload_if_idle(self, seconds: float) -> None:
+        if time.monotonic() - self._last_held >= seconds and self._models.shrink(0, self._busy()):
+            _give_back()
+
+    def save(self, artifact: Artifact) -> str:
+        """A large one goes through a file: its bytes would take twice its memory, and hold up the lease."""
+        if not artifact.is_large:
+            return self._store.blobs.put(artifact.to_bytes())
+        self._store.blobs.demand_room(artifact.nbytes, "Storing a file")
+        with self._store.blobs.scratch() as folder:
+            artifact.save(folder / "artifact")
+            # safetensors writes files that only their owner can read.
+            (folder / "artifact").chmod(0o644)
+            return self._store.blobs.adopt(folder / "artifact")
+
+    def set_weights(self, lm: LanguageModel, weights: Weights) -> None:
+        """Reads only the patches that the model does not hold. A cache would miss every time on too many."""
+        if lm.memo.get("served") != (weights.digest, lm.weights.held):
+            wanted, held = [*(weights.snapshot or ())[:1], *weights.patches], lm.weights.summed
+            if held and wanted[: len(held)] == held:
+                lm.weights.add([self.patch(digest) for digest in wanted[len(held) :]])
+            else:
+                lm.weights.set(self.patches(weights))
+            lm.memo["served"] = weights.digest, lm.weights.held
 
     def patches(self, weights: Weights, *, sites: bool = False) -> list[Patch]:
         """Those that give the weights. With `sites` they hold the whole key history too."""
@@ -115,10 +155,10 @@ class Loaded:
         return [*summed, *map(self.patch, weights.patches)]
 
     def patch(self, digest: str) -> Patch:
-        return self._parse(digest, partial(Patch.from_bytes, digest=digest))
+        return self._read(self._patches, digest, partial(Patch.from_artifact, digest=digest))
 
     def artifact(self, digest: str) -> Artifact:
-        return self._parse(digest, Artifact.from_bytes)
+        return self._read(self._artifacts, digest, lambda artifact: artifact)
 
     def names(self) -> list[str]:
         return sorted(name for name, base in self._bases.items() if base in self._models)
@@ -145,14 +185,20 @@ class Loaded:
             self.admit([*of_models(beside), Part("weights", loading.count_parameters(folder) * each)])
         if self._models.shrink(self._models.budget - checkpoint.parameters * each, self._busy()):
             _give_back()
-        return loading.load(folder, expected=checkpoint.digests, device=settings.device, dtype=settings.dtype)
+        return loading.load(
+            folder,
+            expected=checkpoint.digests,
+            device=settings.device,
+            dtype=settings.dtype,
+            forward=checkpoint.fit.forward,
+        )
 
-    def _parse(self, digest: str, parse: Callable[[bytes], T]) -> T:
-        value: T | None = self._parsed.get(digest)
+    def _read(self, cache: Lru[T], digest: str, parse: Callable[[Artifact], T]) -> T:
+        value = cache.get(digest)
         if value is None:
-            content = self._store.blobs.get(digest)
-            value = parse(content)
-            self._parsed.put(digest, value, len(content))
+            with self._store.blobs.checked_file(digest) as path:
+                value = parse(Artifact.from_file(path, digest))
+                cache.put(digest, value, path.stat().st_size)
         return value
 
 

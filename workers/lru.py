@@ -41,5 +41,9 @@ class Lru(Generic[T]):
         with self._lock:
             return sum(size for key, (_, size) in self._entries.items() if keys is None or key in keys)
 
+    def values(self) -> list[T]:
+        with self._lock:
+            return [value for value, _ in self._entries.values()]
+
     def __contains__(self, key: str) -> bool:
         return key in self._entries

@@ -25,6 +25,7 @@ from factpatch.workers.worker import Worker
 log = logging.getLogger(__name__)
 
 _BEATS_PER_LEASE = 6
+_IDLE_SECONDS = 600
 
 
 def run(settings: Settings, supervisor: int | None = None) -> int:
@@ -43,6 +44,9 @@ def run(settings: Settings, supervisor: int | None = None) -> int:
     with ExitStack() as stack:
         if supervisor is not None:
             stack.enter_context(every(1, stop_if_orphaned))
+        if worker.loaded.capacity.gpu is not None and "interactive" not in settings.lanes:
+            # An interactive worker may share the GPU, and its users would have to wait for a load.
+            stack.enter_context(every(60, lambda: worker.loaded.unload_if_idle(_IDLE_SECONDS)))
         address = stack.enter_context(_answering(worker, token)) if "interactive" in settings.lanes else None
         stack.enter_context(_present(worker, address, token))
         log.info("Worker %s serves: %s", worker.id, ", ".join(settings.lanes))

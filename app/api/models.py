@@ -10,7 +10,7 @@ from factpatch.app.api.params import Config, Db, Paging, PathName
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job
-from factpatch.app.schemas.models import Model, ModelSettings, Registration
+from factpatch.app.schemas.models import Model, ModelSettings, Registration, Support
 from factpatch.app.store import builds, models
 from factpatch.app.store.paging import page
 from factpatch.app.store.tables import ArtifactRow, ModelRow
@@ -56,13 +56,15 @@ def retire_model(name: PathName, store: Db) -> Model:
 def _show(session: Session, model: ModelRow) -> Model:
     registration = models.registration(session, model)
     calibration = builds.newest(session, ArtifactRow.base == model.digest, ArtifactRow.kind == "calibration")
+    checkpoint = CheckpointInfo.model_validate(model.checkpoint) if model.checkpoint else None
     return Model(
         name=model.name,
         source=model.source,
         status=models.status(session, model),
         head=model.head,
         tags={name: tag.revision for name, tag in sorted(model.tags.items())},
-        checkpoint=model.checkpoint,
+        checkpoint=checkpoint,
+        support=Support.of(checkpoint.fit) if checkpoint else None,
         calibration=calibration.summary if calibration else None,
         settings=models.settings(model),
         job=registration.id,

@@ -6,15 +6,15 @@ import typer
 from factpatch.app.cli import display
 from factpatch.app.cli.following import follow
 from factpatch.app.cli.params import DEFAULT_URL, Json, Url, connect, parsed
-from factpatch.app.schemas.models import ModelSettings, Registration
+from factpatch.app.schemas.models import ModelSettings, Registration, Support
 
 group = typer.Typer()
 
 
 @group.callback(invoke_without_command=True)
 def list_models(context: typer.Context, json: Json = False, url: Url = DEFAULT_URL) -> None:
-    """List the models, or add, configure or retire one."""
-    context.default_map = {name: {"url": url, "json": json} for name in ("add", "settings", "retire")}
+    """List the models, or add, show, configure or retire one."""
+    context.default_map = {name: {"url": url, "json": json} for name in ("add", "show", "settings", "retire")}
     if context.invoked_subcommand is None:
         with connect(url) as client:
             models = list(client.models())
@@ -37,7 +37,35 @@ def add(
     source = str(Path(source).resolve()) if Path(source).is_dir() else source
     with connect(url) as client:
         found = follow(client, client.register(Registration(name=name, source=source)))
+        support = client.model(name).support
     display.outcome(json, found, f"Registered {name}: {found.architecture}, {found.parameters:,} parameters.")
+    if support and support.refused and not json:
+        display.warn(*_refusals(support))
+
+
+@group.command()
+def show(name: str, json: Json = False, url: Url = DEFAULT_URL) -> None:
+    """Show how a model is run, and which editors and detectors apply to it."""
+    with connect(url) as client:
+        model = client.model(name)
+    display.outcome(json, model, f"{name} is {model.source}, and is {model.status}.")
+    if model.support and not json:
+        show_support(model.support)
+
+
+def show_support(support: Support) -> None:
+    display.say(f"Forward pass: {support.forward}")
+    display.say(f"Editors: {', '.join(support.editors)}")
+    for refusal in _refusals(support):
+        display.say(refusal)
+    display.say(f"Detectors: {', '.join(support.detectors)}")
+
+
+def _refusals(support: Support) -> list[str]:
+    return [
+        f"Not for {', '.join(name for name, why in support.refused.items() if why == reason)}: {reason}"
+        for reason in dict.fromkeys(support.refused.values())
+    ]
 
 
 @group.command()

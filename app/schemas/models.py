@@ -1,15 +1,17 @@
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue
 
 from factpatch.app.schemas.common import Fate, Name, Page, ProblemDetails, Version, View
 from factpatch.app.schemas.tags import Tag
+from factpatch.models.specs.audits import DETECTOR_NEEDS
 from factpatch.models.specs.base import Phrase, Spec, Text
-from factpatch.models.specs.checkpoints import CheckpointInfo
+from factpatch.models.specs.checkpoints import CheckpointInfo, Fit, ForwardPass
 from factpatch.models.specs.edits import Checks
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.fates import FactStatus as FactStatus
+from factpatch.models.specs.options import EDITOR_NAMES
 
 ModelStatus = Literal["registering", "ready", "failed", "retired"]
 RevisionKind = Literal["base", "edit", "rollback", "revert", "import"]
@@ -33,6 +35,20 @@ class ModelSettings(Spec):
     """Each applies to the model's edits that do not set it themselves."""
 
 
+class Support(View):
+    forward: ForwardPass
+    """`plain` leaves attention to transformers. It is slower, and taken where `packed` would be wrong."""
+    editors: list[str]
+    refused: dict[str, str]
+    """The other editors, each with the reason."""
+    detectors: list[str]
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        editors = [name for name in EDITOR_NAMES if name not in fit.refused]
+        return cls(forward=fit.forward, editors=editors, refused=fit.refused, detectors=list(DETECTOR_NEEDS))
+
+
 class Model(View):
     name: str
     source: str
@@ -41,6 +57,8 @@ class Model(View):
     """The newest revision. Null until the registration succeeds."""
     tags: dict[str, int]
     checkpoint: CheckpointInfo | None
+    support: Support | None = None
+    """How it is run, and what can work on it. Null until the registration succeeds."""
     calibration: dict[str, JsonValue] | None
     """The layers and scales that were chosen for a model with no preset, and their scores."""
     settings: ModelSettings = ModelSettings()

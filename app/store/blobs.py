@@ -17,6 +17,7 @@ _CHECKPOINTS = "checkpoints/"
 _WHOLE = "whole"
 """Written last, so that half of a base is never taken for all of it."""
 _CHUNK = 2**20
+_REMEMBERED_FROM = 2**28
 
 
 class Damaged(Problem):
@@ -64,6 +65,7 @@ class Blobs:
 
             self._shelf = Bucket(settings.bucket_url)
         self.remote = self._shelf is not self._local
+        self._checked: dict[str, tuple[int, ...]] = {}
 
     def probe(self) -> None:
         """Raises if the files are out of reach."""
@@ -102,6 +104,26 @@ class Blobs:
         if hashlib.sha256(content).hexdigest() != digest:
             raise Damaged(digest, "damaged")
         return content
+
+    @contextmanager
+    def checked_file(self, digest: str) -> Iterator[Path]:
+        """A bucket's is a copy, which is then removed. A large one is hashed again only if it changed."""
+        if self.remote:
+            with self.scratch() as folder:
+                with (folder / digest).open("wb") as file:
+                    file.writelines(self.chunks(digest))
+                yield folder / digest
+            return
+        try:
+            stat = self.path(digest).stat()
+            state = stat.st_ino, stat.st_size, stat.st_ctime_ns
+            if self._checked.get(digest) != state:
+                self.check(digest)
+                if stat.st_size >= _REMEMBERED_FROM:
+                    self._checked[digest] = state
+            yield self.path(digest)
+        except FileNotFoundError:
+            raise Damaged(digest, "missing") from None
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         """The last is held back until the hash is known, so a damaged file never arrives whole."""

@@ -22,10 +22,13 @@ from factpatch.models.specs.needs import DetectorNeed, DetectorOptions, Labelled
 
 def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -> Artifact:
     layer = _layer(need, revision.lm)
-    rehearsals = [revision.supplies.get(RehearsalNeed(editor=name, seed=need.seed)) for name in need.editors]
+    names = need.editors
+    if names == DetectorNeed().editors:
+        names = [name for name in names if name not in dict(revision.lm.architecture.refused)]
+    rehearsals = [revision.supplies.get(RehearsalNeed(editor=name, seed=need.seed)) for name in names]
     examples = Examples.stored_in(rehearsals)
     seen = examples.seen._replace(hidden=examples.seen.hidden[:, layer : layer + 1])
-    trained = _train(need, revision.lm, examples._replace(seen=seen), need.editors, progress)
+    trained = _train(need, revision.lm, examples._replace(seen=seen), names, progress)
     counts = [int((r.tensors["edited"] & r.tensors["held_out"]).sum()) for r in rehearsals]
     editors = torch.repeat_interleave(torch.tensor(counts, device="cpu"))
     return Artifact({**trained.tensors, "editors": editors}, trained.summary)

@@ -1,39 +1,58 @@
-"""What `auto` tries for the precise editor's facts: that editor, the same more broadly, and last MEMIT."""
+"""What `auto` tries for the precise editor's facts: that editor, the same more broadly, and last MEMIT.
+
+UnKE takes MEMIT's place on a model that has no matrix for it.
+"""
 
 from collections.abc import Callable
 from typing import Literal
 
+from factpatch.models.lm.architectures import UNSUPPORTED_EDITOR
 from factpatch.models.lm.patch import Patch
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditReport
 
-Try = Literal["first", "broader", "memit"]
+Try = Literal["first", "broader", "memit", "unke"]
 Outcome = tuple[EditReport, Patch | None]
 # With less of the reach report's rewordings or other answers right, a second try is worth its time.
 _FAIR = 0.6
-_UNABLE = {"no-free-neurons": "has too few free neurons left.", "too-few-layers": "needs a deeper model."}
+UNABLE = {
+    "no-free-neurons": "has too few free neurons left.",
+    "too-few-layers": "needs a deeper model.",
+    UNSUPPORTED_EDITOR: "does not fit this model's structure.",
+}
 
 
 def best_try(attempt: Callable[[Try], Outcome], *, retry: bool) -> Outcome:
-    """It is rejected only if MEMIT's edit is rejected too."""
+    """It is rejected only if the last editor's edit is rejected too."""
     tried: list[Outcome] = []
     try:
         tried.append(attempt("first"))
         if retry and _falls_short(tried[0][0]):
             tried.append(attempt("broader"))
     except Refusal as refusal:
-        if refusal.code not in _UNABLE:
+        if refusal.code not in UNABLE:
             raise
-        why = _UNABLE[refusal.code]
+        why = UNABLE[refusal.code]
     best = max(tried, key=_merit, default=None)
     if best and best[0].passed:
         return best
-    report, patch = attempt("memit")
+    try:
+        report, patch = attempt("memit")
+    except Refusal as refusal:
+        if refusal.code != UNSUPPORTED_EDITOR:
+            raise
+        return _warned(
+            attempt("unke"), "UnKE wrote the short facts, since this model's MLPs are routed experts."
+        )
     if best and not report.passed:
         return best
     if best:
         why = f"was rejected. {best[0].reason}"
-    warning = f"MEMIT wrote the short facts, since the precise editor {why}"
+    return _warned((report, patch), f"MEMIT wrote the short facts, since the precise editor {why}")
+
+
+def _warned(outcome: Outcome, warning: str) -> Outcome:
+    report, patch = outcome
     return report.model_copy(update={"warnings": [warning, *report.warnings]}), patch
 
 

@@ -29,7 +29,7 @@ from factpatch.models.verify.counterfact import preferences
 
 FACTS = 16
 _DEPTHS = (0.17, 0.27, 0.4)
-_SPAN = 5
+SPAN = 5
 _CLAMPS = (0.5, 0.8, 1.3)
 # λ as a share of d_k, which is about kᵀC⁻¹k for an ordinary key.
 _PRESERVATIONS = (0.25, 0.0625)
@@ -42,8 +42,7 @@ _DRIFT_WEIGHT = 15
 def build_calibration(revision: Revision, progress: Progress) -> Artifact:
     """The layer is chosen first, then the clamp, then λ, each with the best of the others so far."""
     lm = revision.lm
-    tops = sorted({min(round(lm.depth * share), max(0, lm.depth - 2)) for share in _DEPTHS})
-    statistics = StatisticsNeed(layers=[layer for top in tops for layer in _layers(top)])
+    tops, statistics = _tops(lm.depth), calibrated_statistics(lm.depth)
     revision.supplies.get(statistics)
     revision.supplies.get(SensitivityNeed(layers=statistics.layers))
     rng = random.Random(0)
@@ -103,9 +102,17 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
     return Artifact({}, {"choice": choice, "facts": len(facts), "trials": list(trials.values())})
 
 
+def calibrated_statistics(depth: int) -> StatisticsNeed:
+    return StatisticsNeed(layers=[layer for top in _tops(depth) for layer in _layers(top)])
+
+
+def _tops(depth: int) -> list[int]:
+    return sorted({min(round(depth * share), max(0, depth - 2)) for share in _DEPTHS})
+
+
 def _layers(top: int) -> list[int]:
     """Block 0 is left out where there is another, since its keys know little beyond the token itself."""
-    return list(range(max(min(1, top), top - _SPAN + 1), top + 1))
+    return list(range(max(min(1, top), top - SPAN + 1), top + 1))
 
 
 def _neighbors(lm: LanguageModel, facts: Sequence[Fact]) -> float:

@@ -13,7 +13,7 @@ from torch import Tensor
 from factpatch.models.editors.base import Editor, Rehearsal, given
 from factpatch.models.editors.search.goals import Goal, Row
 from factpatch.models.editors.search.target import SearchSettings, search
-from factpatch.models.editors.training.block import BlockSettings, Lesson, train_block
+from factpatch.models.editors.training.block import BlockSettings, Lesson, train_block, trainable
 from factpatch.models.lm.forms import example_of, in_chat, prompt_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
@@ -74,14 +74,13 @@ class UnkeSettings(SearchSettings, BlockSettings):
 def unke_settings(revision: Revision, options: UnkeOptions) -> UnkeSettings:
     """Both stages measure their steps against the model's own scales, so no calibration is needed."""
     defaults = _PUBLISHED if options.profile == "published" else _DEFAULT
-    # The paper's layer 7 of 32, at the same depth.
-    layer = round(revision.lm.depth * 7 / 32)
     # What follows the first wrong token is never generated, and one vector has little room to spare for it.
     horizon = _HORIZON if options.form == "single" and options.profile == "default" else None
-    values = {"layer": layer, "horizon": horizon, **defaults, **given(options)}
+    values = {"layer": _layer(revision.lm), "horizon": horizon, **defaults, **given(options)}
     plain = options.profile == "published" and options.block_rate is None
     settings = UnkeSettings(**values, corpus=options.corpus, plain_adam=plain)
     revision.lm.check_layers([settings.layer], "options.layer")
+    trainable(revision.lm, revision.lm.blocks[settings.layer], settings.modules)
     _preservation_pool(revision, settings)
     return settings
 
@@ -152,9 +151,15 @@ def _preservation_pool(revision: Revision, settings: UnkeSettings) -> list[list[
 
 def _memory(revision: Revision, facts: Sequence[WrittenFact], options: UnkeOptions) -> list[Part]:
     """A copy of one block is trained in float32, with its gradients and Adam's two moments."""
-    size = sum(parameter.numel() for parameter in revision.lm.blocks[0].parameters()) * FLOAT
-    copies = 4 if options.modules in (None, "all") else 1
-    return [*of_changes(revision), Part("block in training", size * copies)]
+    lm = revision.lm
+    block = lm.blocks[min(_layer(lm) if options.layer is None else options.layer, lm.depth - 1)]
+    held = [*block.parameters(), *3 * [*trainable(lm, block, options.modules or "all").values()]]
+    return [*of_changes(revision), Part("block in training", sum(p.numel() for p in held) * FLOAT)]
+
+
+def _layer(lm: LanguageModel) -> int:
+    """The paper's layer 7 of 32, at the same depth."""
+    return round(lm.depth * 7 / 32)
 
 
 def _departures(revision: Revision, settings: UnkeSettings) -> list[str]:

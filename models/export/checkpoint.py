@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from factpatch.models.lm.saving import save
 from factpatch.models.revision import Revision
 
 
 def write_checkpoint(revision: Revision, folder: Path) -> None:
-    """In the dtype in which the model is loaded, so that it holds exactly the weights that were proved."""
-    lm = revision.load()
-    lm.model.save_pretrained(folder)
-    lm.tokenizer.backend.save_pretrained(folder)
+    """It holds exactly the weights that were proved, when loaded in the dtype that its config declares."""
+    names = {name for patch in (*revision.patches, revision.draft) for name in patch.names}
+    save(revision.load(), names, folder)

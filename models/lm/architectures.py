@@ -1,9 +1,13 @@
-"""Where each supported architecture keeps its parts, by the model's declared type."""
+"""Where each known architecture keeps its parts, by the model's declared type."""
 
+import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from factpatch.models.specs.base import Refusal
+
+UNSUPPORTED_EDITOR = "unsupported-editor"
+ROUTED = re.compile(r"(^|\.)(experts|router|gate)\.")
+"""Finds routed experts and their router in a parameter's name."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,30 @@ class Architecture:
     """The matrix that feeds the activation, where `up` is multiplied with the result. They may be one."""
     normed: bool = False
     """Whether W's output is normalised before the next block reads it."""
+    dense: tuple[str, str] | None = None
+    """Where W is a shared expert's: that expert's path, and the MLP's in blocks that have no experts."""
+    expert_gate: str | None = None
+    """The matrix whose sigmoid multiplies the shared expert's output."""
+    other_mixer: str | None = None
+    """What takes the place of `attention` in some blocks."""
+    packs: bool = True
+    """Whether the packed pass is worth a try. A short check cannot show that it is right for all lengths."""
+    known: bool = True
+    """Whether it is from the table, and not found from the model's structure."""
     refused: tuple[tuple[str, str], ...] = ()
     """The editors that cannot work on it, each with the reason."""
 
+    @property
+    def routed(self) -> bool:
+        """Whether the MLPs are routed experts only. Attention's output then stands in for W."""
+        return self.down.startswith(f"{self.attention}.")
+
+    def refusing(self, reason: str, *methods: str) -> "Architecture":
+        return replace(self, refused=tuple((dict.fromkeys(methods, reason) | dict(self.refused)).items()))
+
     def check_editor(self, method: str) -> None:
         if reason := dict(self.refused).get(method):
-            raise Refusal("unsupported-editor", f"{method} cannot edit this model. {reason}", field="method")
+            raise Refusal(UNSUPPORTED_EDITOR, f"{method} cannot edit this model. {reason}", field="method")
 
 
 _APART = ("q_proj", "k_proj", "v_proj")
@@ -49,6 +71,31 @@ _LLAMA = Architecture(
     _APART,
     "o_proj",
     gate="mlp.gate_proj",
+)
+_NORMED = replace(_LLAMA, normed=True)
+_QWEN_HYBRID = replace(_LLAMA, gated_heads=True, other_mixer="linear_attn", packs=False)
+
+
+def with_shared_expert(row: Architecture, mlp: str, expert: str) -> Architecture:
+    gate, up, down = (f"{mlp}.{expert}.{part}_proj" for part in ("gate", "up", "down"))
+    return replace(row, gate=gate, up=up, down=down, dense=(f"{mlp}.{expert}.", f"{mlp}."))
+
+
+def with_routed_experts(row: Architecture) -> Architecture:
+    return replace(row, down=f"{row.attention}.{row.attention_output}").refusing(
+        "Its MLPs are routed experts only, so no matrix of theirs reads every token. Use the method unke.",
+        *("rome", "memit", "mend", "malmen", "precise"),
+    )
+
+
+def with_expert_gate(row: Architecture, gate: str) -> Architecture:
+    return replace(row, expert_gate=gate).refusing(
+        "A gate scales all that its shared expert's neurons write. Use the method memit.", "precise"
+    )
+
+
+_QWEN_EXPERTS = with_expert_gate(
+    with_shared_expert(_QWEN_HYBRID, "mlp", "shared_expert"), "mlp.shared_expert_gate"
 )
 
 ARCHITECTURES = {
@@ -76,8 +123,8 @@ ARCHITECTURES = {
     "mistral": _LLAMA,
     "qwen2": _LLAMA,
     "qwen3": _LLAMA,
-    "gemma2": replace(_LLAMA, normed=True),
-    "gemma3_text": replace(_LLAMA, normed=True),
+    "gemma2": _NORMED,
+    "gemma3_text": _NORMED,
     "phi3": replace(
         _LLAMA, up="mlp.gate_up_proj", gate="mlp.gate_up_proj", queries_keys_values=("qkv_proj",)
     ),
@@ -90,28 +137,33 @@ ARCHITECTURES = {
         _APART,
         "out_proj",
     ),
+    "ministral": _LLAMA,
+    "ministral3": _LLAMA,
+    "smollm3": _LLAMA,
+    "granite": _LLAMA,
+    "olmo2": _NORMED,
+    "olmo3": _NORMED,
+    "gemma4_text": _NORMED.refusing(
+        "Its attention normalises its values, so a head cannot copy a tag. Use the method memit.", "precise"
+    ),
+    "qwen3_5_text": _QWEN_HYBRID,
+    "lfm2": Architecture(
+        "model.layers",
+        ("model.embedding_norm",),
+        "self_attn",
+        "feed_forward.w3",
+        "feed_forward.w2",
+        _APART,
+        "out_proj",
+        gate="feed_forward.w1",
+        other_mixer="conv",
+        packs=False,
+    ),
+    "qwen3_5_moe_text": _QWEN_EXPERTS,
+    "qwen3_next": _QWEN_EXPERTS,
+    "llama4_text": replace(with_shared_expert(_LLAMA, "feed_forward", "shared_expert"), packs=False),
+    "qwen3_moe": with_routed_experts(_LLAMA),
+    "mixtral": with_routed_experts(_LLAMA),
 }
-
-
-def architecture_of(config: dict[str, Any]) -> Architecture:
-    declared = config.get("model_type")
-    if not isinstance(declared, str) or declared not in ARCHITECTURES:
-        raise Refusal(
-            "unsupported-architecture",
-            f"The model's type is {declared!r}. Supported types: {', '.join(ARCHITECTURES)}.",
-            field="source",
-        )
-    if config.get("quantization_config"):
-        raise Refusal(
-            "quantised-checkpoint",
-            "The checkpoint is quantised, and an edit would be rounded away. "
-            "Edit the full-precision checkpoint, and quantise afterwards.",
-            field="source",
-        )
-    if config.get("add_cross_attention") or config.get("use_bidirectional_attention"):
-        raise Refusal(
-            "unsupported-architecture", f"This {declared} model is not a plain causal one.", field="source"
-        )
-    # OPT-350M alone normalises after each sublayer.
-    post_norm = not config.get("do_layer_norm_before", True)
-    return replace(ARCHITECTURES[declared], normed=True) if post_norm else ARCHITECTURES[declared]
+WRAPPERS = ("gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe", "llama4")
+"""Multimodal types. The text half has a type of its own, in `text_config`."""

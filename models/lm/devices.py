@@ -13,6 +13,7 @@ from factpatch.models.specs.base import Refusal
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_DRIVERS = {"12": 525, "13": 580}
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -22,6 +23,8 @@ def configure(threads: int | None = None) -> None:
         torch.set_num_threads(threads)
     # Gradients of a nearly certain softmax are denormal, which slows a CPU many times over.
     torch.set_flush_denormal(True)
+    # cuDNN's attention compiles anew for each length.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped anew, and the page faults cost a sixth of the time.
         mallopt = ctypes.CDLL(None).mallopt
@@ -39,8 +42,17 @@ def choose_device(name: str) -> torch.device:
         return torch.device(name)
     raise Refusal(
         "no-such-device",
-        f"There is no device {name!r}: this machine has cpu and {torch.cuda.device_count()} CUDA devices.",
+        f"There is no device {name!r}: this machine has cpu and {torch.cuda.device_count()} CUDA devices."
+        + (f" {why_no_cuda()}" if kind == "cuda" and not torch.cuda.is_available() else ""),
     )
+
+
+def why_no_cuda() -> str:
+    if torch.version.cuda is None:
+        return "This torch is built for CPUs only."
+    major = torch.version.cuda.partition(".")[0]
+    driver = f"driver {_DRIVERS[major]} or newer" if major in _DRIVERS else "a driver for that version"
+    return f"This torch is built for CUDA {major}, which needs NVIDIA's {driver}."
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype | str:

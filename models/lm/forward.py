@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
@@ -22,6 +23,13 @@ class Memory:
 
     slots: dict[int, int] = field(default_factory=dict)
     layers: dict[int, tuple[Tensor, ...]] = field(default_factory=dict)
+
+    def extend(self, later: "Memory") -> None:
+        """It takes the other's tensors, so that they are not held twice."""
+        self.slots |= {node: len(self.slots) + slot for node, slot in later.slots.items()}
+        for layer in list(later.layers):
+            new, old = later.layers.pop(layer), self.layers.get(layer)
+            self.layers[layer] = tuple(map(torch.cat, zip(old, new, strict=True))) if old else new
 
     def without(self, nodes: Collection[int]) -> "Memory":
         kept = {node: slot for node, slot in self.slots.items() if node not in nodes}
@@ -39,6 +47,7 @@ class Pass(ABC):
     positions: Tensor
     embedded: Tensor
     """The first block's input."""
+    _begun = False
 
     @property
     def nodes(self) -> list[int]:
@@ -51,6 +60,11 @@ class Pass(ABC):
     def block(self, layer: int, hidden: Tensor, module: nn.Module | None = None) -> Tensor:
         """One block, or `module` in its place."""
         self.lm.check_weights()
+        begun, self._begun = self._begun, True
+        if self.lm.shares_keys and not begun:
+            # The upper blocks read keys and values that lower ones have left for them.
+            with torch.no_grad():
+                self.run(stop=layer)
         return self._block(layer, hidden, module or self.lm.blocks[layer])
 
     def run(self, hidden: Tensor | None = None, start: int = 0, stop: int | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Batched decoding on a cache that is allocated once."""
+"""Batched decoding."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from factpatch.models.lm.decoders import Decoder, PackedDecoder, PlainDecoder
+from factpatch.models.lm.decoders import decoding_budget as decoding_budget
 from factpatch.models.lm.devices import batch_bytes, in_batches
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import PackedPass, TreePass, gather
-from factpatch.models.lm.tree import Tree
 
 Chooser = Callable[[Tensor], Tensor]
 
@@ -35,15 +35,12 @@ class Decoding:
         return len(self.prompt) + len(self.guess) + self.limit // 4
 
 
-def decoding_budget(lm: LanguageModel) -> int:
-    return 2 * lm.budget()
-
-
 def _cached_tokens(lm: LanguageModel) -> int:
     """How many tokens' keys and values fit the memory that `decoding_budget` stands for."""
+    # Where layers differ, as in Gemma 4, the attributes raise.
+    config = vars(lm.config)
     heads = lm.config.num_attention_heads
-    groups = getattr(lm.config, "num_key_value_heads", None) or heads
-    size = getattr(lm.config, "head_dim", None) or lm.width // heads
+    groups, size = config.get("num_key_value_heads") or heads, config.get("head_dim") or lm.width // heads
     return int(2 * batch_bytes(lm.device) // (2 * lm.depth * groups * size * lm.dtype.itemsize))
 
 
@@ -62,28 +59,6 @@ def sampler(seed: int) -> Chooser:
         return chosen[:, 0].clamp(max=logits.shape[1] - 1)
 
     return choose
-
-
-class _Cache:
-    """Keys and values as [rows, heads, capacity, size], and the layout of one new token a row."""
-
-    def __init__(self, layers: dict[int, tuple[Tensor, Tensor]]) -> None:
-        self.layers = layers
-
-    def aim(self, positions: Tensor) -> None:
-        self.query_positions = positions[:, None]
-        self.slots = torch.arange(len(positions), device=positions.device)
-        self._length = int(positions.max()) + 1
-
-    def keep(self, rows: Tensor) -> None:
-        for layer, (keys, values) in self.layers.items():
-            self.layers[layer] = keys[rows], values[rows]
-
-    def rows(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        keys, values = self.layers[layer]
-        keys[self.slots, :, self.query_positions[:, 0]] = k
-        values[self.slots, :, self.query_positions[:, 0]] = v
-        return q[:, :, None], keys[:, :, : self._length], values[:, :, : self._length]
 
 
 def generate(
@@ -105,6 +80,8 @@ def generate(
 
     def most(job: Decoding) -> int:
         """The cache gives every row the room of the longest, with all its tokens to come."""
+        if len(job.prompt) > lm.short_context:
+            return 1
         return cached // min(len(job.prompt) + job.limit, lm.context + 1)
 
     return in_batches(jobs, work, size=lambda job: job.size, budget=decoding_budget(lm), most=most)
@@ -115,11 +92,14 @@ def _decode(
     lm: LanguageModel, jobs: list[Decoding], choose: Chooser, tick: Callable[[float], None]
 ) -> list[list[int]]:
     limits = [min(job.limit, lm.context - len(job.prompt) + 1) for job in jobs]
-    guesses = [job.guess[: limit - 1] for job, limit in zip(jobs, limits, strict=True)]
-    tree = Tree([[*job.prompt, *guess] for job, guess in zip(jobs, guesses, strict=True)])
-    prefill = TreePass(lm, tree, remember=True)
-    ends = [node for job, path in zip(jobs, tree.paths, strict=True) for node in path[len(job.prompt) - 1 :]]
-    logits, sizes = lm.logits(prefill.run()[prefill.at(ends)]), [len(guess) + 1 for guess in guesses]
+    # The most tokens that each row can read with the rotary frequencies that it began with.
+    reach = [lm.short_context if len(job.prompt) <= lm.short_context else lm.context for job in jobs]
+    guesses = [
+        job.guess[: min(limit - 1, end - len(job.prompt))]
+        for job, limit, end in zip(jobs, limits, reach, strict=True)
+    ]
+    decoder: Decoder = PackedDecoder(lm) if lm.forward_pass == "packed" else PlainDecoder(lm)
+    logits, sizes = decoder.begin([job.prompt for job in jobs], guesses), [len(each) + 1 for each in guesses]
     chosen, firsts = choose(logits).split(sizes), logits.split(sizes)
 
     outputs: list[list[int]] = [[] for _ in jobs]
@@ -139,36 +119,45 @@ def _decode(
                 break
         if job.slack is not None:
             limits[row] = min(limits[row], len(outputs[row]) - 1 + job.slack)
-    rows = list(filter(is_open, range(len(jobs))))
-    if not rows:
-        return outputs
+    del logits, firsts
 
-    capacity = max(len(jobs[row].prompt) + limits[row] for row in rows)
-    paths = [(tree.paths[row] + tree.paths[row][-1:] * capacity)[:capacity] for row in rows]
-    index = lm.index(paths)
-    remembered = prefill.memory.layers
-    cache = _Cache(
-        {
-            n: (gather(k, index).contiguous(), gather(v, index).contiguous())
-            for n, (k, v) in remembered.items()
-        }
-    )
-    del prefill, remembered, logits, firsts
-    live = rows
+    def length(row: int) -> int:
+        return len(jobs[row].prompt) + len(outputs[row])
+
+    def goes_on(row: int) -> bool:
+        return length(row) <= reach[row] and is_open(row)
+
+    live = rows = list(filter(goes_on, range(len(jobs))))
+    if rows:
+        capacity = max(len(jobs[row].prompt) + limits[row] for row in rows)
+        decoder.resume({row: [*jobs[row].prompt, *outputs[row][:-1]] for row in rows}, capacity)
     while live:
         tick(sum(map(len, outputs)) / sum(limits))
         # Dropping rows copies the cache, so finished rows ride along until there are enough of them.
         if len(live) < 0.85 * len(rows):
-            cache.keep(lm.index([i for i, row in enumerate(rows) if row in live]))
+            decoder.keep(lm.index([i for i, row in enumerate(rows) if row in live]))
             rows = live
-        positions = lm.index([min(len(jobs[row].prompt) + len(outputs[row]), lm.context) - 1 for row in rows])
-        cache.aim(positions)
-        logits = lm.logits(
-            PackedPass(lm, lm.index([outputs[row][-1] for row in rows]), positions, cache).run()
-        )
+        positions = lm.index([min(length(row), reach[row]) - 1 for row in rows])
+        logits = decoder.step(lm.index([outputs[row][-1] for row in rows]), positions)
         tokens, places = choose(logits).tolist(), {row: place for place, row in enumerate(rows)}
         for row in live:
             pick, place = jobs[row].pick, places[row]
             outputs[row].append(pick(len(outputs[row]), logits[place]) if pick else tokens[place])
-        live = list(filter(is_open, live))
+        live = list(filter(goes_on, live))
+    del decoder
+    for row, job in enumerate(jobs):
+        if length(row) > reach[row] and is_open(row):
+            rest = _rest(job, list(outputs[row]), limits[row])
+            outputs[row] += _decode(lm, [rest], choose, lambda _: tick(1))[0]
     return outputs
+
+
+def _rest(job: Decoding, done: list[int], limit: int) -> Decoding:
+    """A row that has outgrown LongRoPE's short context is read again, with the other frequencies."""
+    until, pick = job.until, job.pick
+    return Decoding(
+        [*job.prompt, *done],
+        limit - len(done),
+        until=None if until is None else lambda tokens: until([*done, *tokens]),
+        pick=None if pick is None else lambda step, logits: pick(len(done) + step, logits),
+    )

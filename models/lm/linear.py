@@ -1,13 +1,31 @@
 """Matrix products, which are nearly all of the cost, on the fastest kernel that the machine has."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers.pytorch_utils import Conv1D
 
 reduced_precision = ContextVar("reduced_precision", default=False)
+
+
+def is_matrix(module: nn.Module) -> bool:
+    """Some routers are an `nn.Linear` with a forward of their own."""
+    return type(module).forward in (nn.Linear.forward, Conv1D.forward)
+
+
+class Gain(NamedTuple):
+    """What W's output is multiplied by before a block adds it."""
+
+    scale: float = 1
+    gate: "Projection | None" = None
+    """Its sigmoid is a further factor for each token."""
+    beside: "Projection | None" = None
+    """A matrix that reads what the gate reads, and runs before W."""
 
 
 def _onednn(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
@@ -39,6 +57,7 @@ class Projection(nn.Module):
         self.transposed = transposed
         self.copies = copies
         self.feeds_softmax = False
+        self.gain: Gain | None = None
         self._operands: dict[str, Tensor] = {}
 
     @property
@@ -72,4 +91,21 @@ class Projection(nn.Module):
         return cast(Tensor, _PackedProduct.apply(x, self))  # type: ignore[no-untyped-call]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_operands": {}}
+        return self.__dict__ | {"_operands": {}, "gain": None}
+
+
+class _Read(Exception):
+    """Ends a pass early."""
+
+
+def input_of(projection: Projection, run: Callable[[], object]) -> Tensor:
+    """[tokens, width], in float32. The run stops there."""
+    read = list[Tensor]()
+
+    def stop(_: object, inputs: tuple[Tensor]) -> None:
+        read.append(inputs[0].flatten(0, -2).float())
+        raise _Read
+
+    with projection.register_forward_pre_hook(stop), suppress(_Read):
+        run()
+    return read[0]

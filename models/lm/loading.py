@@ -3,26 +3,32 @@
 import errno
 import hashlib
 import json
+import logging
 import math
-from collections.abc import Callable
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
 import transformers
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import GatedRepoError, HFValidationError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import safe_open
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from factpatch.models.lm.architectures import architecture_of
+from factpatch.models.lm.architectures import Architecture
 from factpatch.models.lm.devices import choose_device, choose_dtype
-from factpatch.models.lm.model import LanguageModel
+from factpatch.models.lm.model import LanguageModel, Origin
+from factpatch.models.lm.structure import context_of, outline_of, screen_config
 from factpatch.models.specs import pinning
 from factpatch.models.specs.base import Refusal
-from factpatch.models.specs.checkpoints import CheckpointInfo, Digests
+from factpatch.models.specs.checkpoints import CheckpointInfo, Digests, Fit, ForwardPass
 from factpatch.models.specs.pinning import read_json, reading, weight_files
+
+log = logging.getLogger(__name__)
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _DOWNLOADED = [
@@ -54,38 +60,71 @@ def download(
 
     `demand_room` is told where the files will go and how many bytes they have, and may raise.
     """
-    disable_progress_bars()
-    try:
-        folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=commit)).parent
-        architecture_of(read_json(folder / "config.json"))
+    folder = download_config(repo, commit)
+    skeleton(folder)
+    with _asking_the_hub(repo):
         wanted: dict[str, Any] = {"revision": folder.name, "allow_patterns": _DOWNLOADED}
         if demand_room and not _has_weights(folder):
             files = huggingface_hub.snapshot_download(repo, dry_run=True, **wanted)
             demand_room(folder, sum(file.file_size or 0 for file in files if file.will_download))
-        return Path(huggingface_hub.snapshot_download(repo, dry_run=False, **wanted))
-    except (OSError, HFValidationError) as error:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise
-        cause = str(error).strip().splitlines()[0]
-        message = f"{repo!r} is no folder here, and the hub did not give it: {cause}"
-        raise Refusal("no-such-model", message, field="source") from error
+        try:
+            everything = wanted | {"allow_patterns": [*_DOWNLOADED, *pinning.COMPANIONS]}
+            return Path(huggingface_hub.snapshot_download(repo, dry_run=False, **everything))
+        except OSError:
+            # A model that was downloaded without them must still load while the hub is out of reach.
+            folder = Path(huggingface_hub.snapshot_download(repo, dry_run=False, **wanted))
+            log.warning(
+                "The hub did not give the licence and processor files of %s. Exports lack them.", repo
+            )
+            return folder
+
+
+def download_config(repo: str, commit: str | None = None) -> Path:
+    """The folder of a hub model, which may hold no more than its config."""
+    disable_progress_bars()
+    with _asking_the_hub(repo):
+        return Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=commit)).parent
+
+
+def skeleton(folder: Path) -> Any:
+    """The model on the meta device, from the config alone. Refuses one whose structure cannot be edited."""
+    _screen(folder)
+    with reading(folder), torch.device("meta"):
+        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
+        model = _auto_class(folder).from_config(
+            config,
+            trust_remote_code=False,
+            attn_implementation="eager",
+        )
+    outline_of(model)
+    return model
 
 
 def count_parameters(folder: Path) -> int:
     """As loaded, from the config alone. The files may hold more: masks, and a tied head twice."""
-    _screen(folder)
-    with reading(folder), torch.device("meta"):
-        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, trust_remote_code=False, attn_implementation="eager"
-        )
-    return sum(parameter.numel() for parameter in model.parameters())
+    return sum(parameter.numel() for parameter in skeleton(folder).parameters())
+
+
+def fit_of(architecture: Architecture, depth: int, forward: ForwardPass | None = None) -> Fit:
+    if depth < 2:
+        architecture = architecture.refusing("It has only one layer. Use the method memit.", "precise")
+    usual: ForwardPass = "packed" if architecture.packs else "plain"
+    return Fit(forward=forward or usual, refused=dict(architecture.refused))
+
+
+def tried(folder: Path) -> CheckpointInfo:
+    """As `inspect`, with the pass that gives transformers' logits. The weights are mapped, and not copied."""
+    info, architecture = inspect(folder), outline_of(skeleton(folder)).architecture
+    if architecture.known and not architecture.packs:
+        return info
+    lm = LanguageModel(_mapped(folder, "auto"), _tokenizer(folder))
+    return info.model_copy(update={"fit": fit_of(lm.architecture, lm.depth, lm.forward_pass)})
 
 
 def inspect(folder: Path) -> CheckpointInfo:
     """Check that the checkpoint can be edited, and describe it, without loading its weights."""
-    _screen(folder)
-    files = weight_files(folder)
+    model = skeleton(folder)
+    (architecture, shape, _), files = outline_of(model), weight_files(folder)
     parameters, dtypes = 0, dict[str, int]()
     with reading(folder):
         for path in files:
@@ -95,11 +134,13 @@ def inspect(folder: Path) -> CheckpointInfo:
                     parameters += count
                     dtypes[piece.get_dtype()] = dtypes.get(piece.get_dtype(), 0) + count
         dtype = max(dtypes, key=dtypes.__getitem__)
-        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
     names = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
     if dtype not in names:
         message = f"The weights are stored as {dtype}, which is quantised. Edit a full-precision checkpoint."
         raise Refusal("quantised-checkpoint", message, field="source")
+    config = read_json(folder / "config.json")
+    # An export leaves the tensors that no edit changed as they were, and declares the dtype of the others.
+    dtype = next((each for each in dtypes if names.get(each, each) == declared_dtype(config)), dtype)
     template = _tokenizer(folder).chat_template
     digests = Digests(
         **pinning.file_digests(folder),
@@ -108,17 +149,23 @@ def inspect(folder: Path) -> CheckpointInfo:
     return CheckpointInfo(
         digests=digests,
         hub_commit=folder.name if folder.parent.name == "snapshots" else None,
-        architecture=config.model_type,
-        layers=config.num_hidden_layers,
-        context=config.max_position_embeddings,
+        architecture=config["model_type"],
+        layers=shape.depth,
+        context=context_of(model),
         parameters=parameters,
         dtype=names[dtype],
         chat=bool(template),
+        fit=fit_of(architecture, shape.depth),
     )
 
 
 def load(
-    folder: Path, *, expected: Digests | None = None, device: str = "auto", dtype: str = "auto"
+    folder: Path,
+    *,
+    expected: Digests | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    forward: ForwardPass | None = None,
 ) -> LanguageModel:
     if expected is not None:
         found = inspect(folder).digests
@@ -128,13 +175,26 @@ def load(
                 f"The checkpoint's {' and '.join(changed)} changed since it was registered. "
                 "Restore its files, or register it under a new name.",
             )
+    place = choose_device(device)
+    model = _mapped(folder, choose_dtype(dtype, place))
+    for parameter in model.parameters():
+        # A copy, because the loader maps the file: a later change on disk would reach the weights.
+        parameter.data = parameter.data.to(place, copy=True)
+    lm = LanguageModel(model.to(place), _tokenizer(folder), forward)
+    lm.origin = Origin(folder, expected)
+    return lm
+
+
+def declared_dtype(config: dict[str, Any]) -> str | None:
+    return config.get("dtype") or config.get("torch_dtype")
+
+
+def _mapped(folder: Path, precision: torch.dtype | str) -> Any:
     _screen(folder)
     weight_files(folder)
-    place = choose_device(device)
-    precision = choose_dtype(dtype, place)
     transformers.logging.disable_progress_bar()
     with reading(folder):
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        model, notes = _auto_class(folder).from_pretrained(
             folder,
             dtype=precision,
             use_safetensors=True,
@@ -142,14 +202,33 @@ def load(
             output_loading_info=True,
             **_LOCAL,
         )
-    model, notes = loaded
     if missing := sorted(notes["missing_keys"]):
         message = f"The checkpoint lacks {len(missing)} of the model's tensors, such as {missing[0]}."
         raise Refusal("bad-checkpoint", message, field="source")
-    for parameter in model.parameters():
-        # A copy, because the loader maps the file: a later change on disk would reach the weights.
-        parameter.data = parameter.data.to(place, copy=True)
-    return LanguageModel(model.to(place), _tokenizer(folder))
+    return model
+
+
+def _auto_class(folder: Path) -> Any:
+    is_causal = read_json(folder / "config.json")["model_type"] in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    return transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+
+
+@contextmanager
+def _asking_the_hub(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except GatedRepoError as error:
+        message = (
+            f"{repo} is gated. Accept its licence at https://huggingface.co/{repo}, "
+            "and set HF_TOKEN for the workers to a token of that account."
+        )
+        raise Refusal("no-such-model", message, field="source") from error
+    except (OSError, HFValidationError) as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise
+        cause = str(error).strip().splitlines()[0]
+        message = f"{repo!r} is no folder here, and the hub did not give it: {cause}"
+        raise Refusal("no-such-model", message, field="source") from error
 
 
 def _tokenizer(folder: Path) -> Any:
@@ -169,7 +248,7 @@ def _has_weights(folder: Path) -> bool:
 def _screen(folder: Path) -> None:
     """Refuses a checkpoint that names code or other files, before transformers sees it."""
     config = read_json(folder / "config.json")
-    architecture_of(config)
+    screen_config(config)
     if (folder / "adapter_config.json").exists():
         message = f"{folder.name} holds an adapter. Merge it into its base, or remove adapter_config.json."
         raise Refusal("bad-checkpoint", message, field="source")
@@ -196,6 +275,11 @@ def _named_code(declared: dict[str, Any]) -> list[str]:
 
 
 def _is_built_in(reference: str, model_type: str) -> bool:
-    """Phi-3's checkpoints still name the code that has since moved into transformers. That is used."""
+    """Checkpoints still name code that has since moved into transformers. That is used.
+
+    Phi-4-mini names a repository in place of a class, which transformers ignores.
+    """
     module, _, name = reference.rpartition("--")[2].partition(".")
-    return model_type == "phi3" and module.endswith("_phi3") and hasattr(transformers, name)
+    if not name:
+        return bool(re.fullmatch(r"[\w-]+/[\w-]+", reference))
+    return module.endswith(f"_{model_type}") and hasattr(transformers, name)

@@ -1,9 +1,11 @@
-"""A transformers model, opened up so that any range of its blocks can run on packed tokens."""
+"""A transformers model, opened up so that any range of its blocks can run on a tree of tokens."""
 
 import copy
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,67 +14,102 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from factpatch.models.lm.architectures import architecture_of
+from factpatch.models.lm import checking
 from factpatch.models.lm.devices import cpu_has_bfloat16, tokens_that_fit
 from factpatch.models.lm.forward import Memory, Pass, Paths
-from factpatch.models.lm.linear import Projection, reduced_precision
+from factpatch.models.lm.linear import Gain, Projection, is_matrix, reduced_precision
 from factpatch.models.lm.packed import attention
 from factpatch.models.lm.packed.tree import TreePass
 from factpatch.models.lm.patch import Patch
+from factpatch.models.lm.plain import PlainPass
+from factpatch.models.lm.structure import Shape as Shape
+from factpatch.models.lm.structure import context_of, outline_of
 from factpatch.models.lm.tokenizer import Tokenizer
 from factpatch.models.lm.tree import Tree
 from factpatch.models.lm.weights import Weights
 from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.checkpoints import Digests, ForwardPass
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Hook = Callable[[Tensor, Tensor], Tensor | None]
 # Faster kernels cost up to two more copies of the weights, which only small models can spare.
 _COPIES_UP_TO = 2 * 2**30
+# Hooks divide by a gate, which must not overflow in half precision.
+_LEAST_GATE = 1e-3
 
 
-class Shape(NamedTuple):
-    type: str
-    depth: int
-    width: int
-    key_width: int
-    vocabulary: int
-
-    def __str__(self) -> str:
-        return "{} ({} layers, width {}, MLP width {}, {} tokens)".format(*self)
+class Origin(NamedTuple):
+    folder: Path
+    digests: Digests | None
+    """What its files were found to be when they were loaded, if they were looked at."""
 
 
 class _Recorder(nn.Module):
     """Takes a block's place, to note what the model would have called it with."""
 
-    def forward(self, hidden: Tensor, *args: Any, calls: list[Call], **kwargs: Any) -> Tensor:
-        calls.append((args, kwargs))
-        return hidden
+    def __init__(self, block: nn.Module, calls: list[Call]) -> None:
+        super().__init__()
+        # Some models read a block's settings to choose its mask.
+        vars(self).update({name: value for name, value in vars(block).items() if not name.startswith("_")})
+        self._calls = calls
+        self.gives_tuple = False
+
+    def forward(self, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
+        self._calls.append((args, kwargs))
+        return (hidden, None) if self.gives_tuple else hidden
 
 
-def _twin(model: PreTrainedModel) -> Any:
+def _twin(model: nn.Module, replaced: dict[int, Any] | None = None) -> Any:
     """The same modules again on the same storage: ours to rearrange, while the owner's stay as they are."""
     shared: dict[int, Any] = {id(p): nn.Parameter(p.data, requires_grad=False) for p in model.parameters()}
     shared |= {id(buffer): buffer for buffer in model.buffers()}
-    twin = copy.deepcopy(model, shared).eval()
-    attention.register()
-    twin.config._attn_implementation = attention.IMPLEMENTATION
+    return copy.deepcopy(model, shared | (replaced or {})).eval()
+
+
+def _eager(model: PreTrainedModel) -> Any:
+    twin = _twin(model)
+    twin.config._attn_implementation = "eager"
     return twin
+
+
+def _stand_ins(twin: nn.Module, *, copies: bool) -> dict[str, Projection]:
+    """Puts faster modules in, and gives the matrices by their parameters' names."""
+    projections: dict[str, Projection] = {}
+    for name, module in list[tuple[str, Any]](twin.named_modules()):
+        if is_matrix(module):
+            transposed = isinstance(module, Conv1D)
+            projection = Projection(module.weight, module.bias, transposed=transposed, copies=copies)
+            twin.set_submodule(name, projections.setdefault(f"{name}.weight", projection))
+        elif isinstance(module, NewGELUActivation):
+            twin.set_submodule(name, nn.GELU("tanh"))
+    return projections
 
 
 class LanguageModel:
     """Not safe for use by two threads at once."""
 
-    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.architecture = architecture_of(model.config.to_dict())
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, forward: ForwardPass | None = None
+    ) -> None:
+        """With no `forward`, the packed pass is taken if it gives transformers' own logits."""
+        self.architecture, self.shape, _ = outline_of(model)
         if len({p.device for p in model.parameters()}) > 1:
             raise Refusal("several-devices", "The model is spread over several devices. Load it on one.")
         self.model = model
-        self.config = model.config
+        self.config = model.config.get_text_config()
         self.device, self.dtype = model.device, model.dtype
-        self.context: int = model.config.max_position_embeddings
+        self.context = context_of(model)
         self.tokenizer = Tokenizer(tokenizer, model.generation_config.eos_token_id)
+        self.origin: Origin | None = None
         self.memo: dict[object, Any] = {}
         """Small results that depend on these weights, keyed by all else that they depend on."""
+        self.residual_scale: float = getattr(self.config, "residual_multiplier", 1)
+        """What a block multiplies its attention's and its MLP's outputs by, before it adds them."""
+        self.shares_keys = bool(getattr(self.config, "num_kv_shared_layers", 0))
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        is_long = rope.get("rope_type") == "longrope"
+        self.short_context: int = rope["original_max_position_embeddings"] if is_long else self.context
+        """With LongRoPE, one row of more tokens than this changes the frequencies of all rows beside it."""
 
         size = sum(p.nbytes for p in model.parameters())
         copies = self.device.type == "cpu" and self.dtype == torch.float32 and size <= _COPIES_UP_TO
@@ -80,35 +117,60 @@ class LanguageModel:
         self.nbytes = size * (3 if copies else 1)
         self.searches_in_bfloat16 = copies and cpu_has_bfloat16()
 
-        twin = _twin(model)
-        self.projections: dict[str, Projection] = {}
-        for name, module in list(twin.named_modules()):
-            if isinstance(module, nn.Linear | Conv1D):
-                transposed = isinstance(module, Conv1D)
-                projection = Projection(module.weight, module.bias, transposed=transposed, copies=copies)
-                twin.set_submodule(name, self.projections.setdefault(f"{name}.weight", projection))
-            elif isinstance(module, NewGELUActivation):
-                twin.set_submodule(name, nn.GELU("tanh"))
-        self.parameters: dict[str, Tensor] = dict(twin.named_parameters())
+        self.whole = _twin(model)
+        """The model as transformers calls it, on the same kernels as the passes."""
+        self.projections = _stand_ins(self.whole, copies=copies)
+        self.parameters: dict[str, Tensor] = dict(self.whole.named_parameters())
         self.weights = Weights(self.parameters, self.projections.values())
         self._expected: object = None
+        self.blocks: list[nn.Module] = list(self.whole.get_submodule(self.architecture.blocks))
+        self._open_ends()
+        self._set_gains()
+        _, _, self.width, self.key_width, self.vocabulary = self.shape
 
+        self._take(forward or ("packed" if self.architecture.packs else "plain"))
+        if not self.architecture.known:
+            with checking.trying(self):
+                gives_tuples = checking.gives_tuples(self)
+                for recorder in self._recorders:
+                    recorder.gives_tuple = gives_tuples
+                if forward is None:
+                    checking.require_plain(self, _eager(model))
+                self.architecture = checking.examined(self)
+        elif forward is None and self.forward_pass == "packed" and not checking.packs(self, _eager(model)):
+            self._take("plain")
+
+    def _open_ends(self) -> None:
+        """Sets apart what comes before the blocks, and what comes after them."""
+        self.head: Projection = self.whole.get_output_embeddings()
         self._softcap: float | None = getattr(self.config, "final_logit_softcapping", None)
-        self.residual_scale: float = getattr(self.config, "residual_multiplier", 1)
-        """What a block multiplies its attention's and its MLP's outputs by, before it adds them."""
-        self.head = self.projections["lm_head.weight"]
+        self._divisor = getattr(self.config, "logits_scaling", 1) / (
+            getattr(self.config, "logit_scale", 1) or 1
+        )
         self.head.feeds_softmax = self._softcap is None
-        self.blocks: list[nn.Module] = list(twin.get_submodule(self.architecture.blocks))
-        twin.set_submodule(self.architecture.blocks, nn.ModuleList(_Recorder() for _ in self.blocks))
-        self.closing = nn.Sequential()
-        modules = dict(twin.named_modules())
-        for name in filter(modules.__contains__, self.architecture.closing):
-            self.closing.append(modules[name])
-            twin.set_submodule(name, nn.Identity())
-        self._embed = twin.base_model
-        self.width, self.key_width = self.down(0).matrix.shape
-        self.vocabulary = self.head.matrix.shape[0]
-        self.shape = Shape(self.config.model_type, self.depth, self.width, self.key_width, self.vocabulary)
+        modules = dict(self.whole.named_modules())
+        self.closing = nn.Sequential(*(modules[n] for n in self.architecture.closing if n in modules))
+        self._calls: list[Call] = []
+        self._recorders = [_Recorder(block, self._calls) for block in self.blocks]
+        text = modules[self.architecture.blocks.rpartition(".")[0]]
+        kept = {id(each): each for each in (text.config, *self.projections.values())}
+        recorders = {id(modules[self.architecture.blocks]): nn.ModuleList(self._recorders)}
+        self._embed = _twin(text, kept | recorders | {id(each): nn.Identity() for each in self.closing})
+
+    def _set_gains(self) -> None:
+        for layer in range(self.depth):
+            if gate := self.projections.get(self.name(layer, self.architecture.expert_gate or "")):
+                self.down(layer).gain = Gain(self.residual_scale, gate, self.up(layer))
+            elif self.residual_scale != 1:
+                self.down(layer).gain = Gain(self.residual_scale)
+
+    def _take(self, forward: ForwardPass) -> None:
+        self.forward_pass = forward
+        attention.register()
+        # The fused kernel has no cap on scores.
+        fused = self.whole._supports_sdpa and not getattr(self.config, "attn_logit_softcapping", None)
+        plain = "sdpa" if fused else "eager"
+        self.whole.config._attn_implementation = attention.IMPLEMENTATION if forward == "packed" else plain
 
     @property
     def depth(self) -> int:
@@ -139,7 +201,8 @@ class LanguageModel:
 
     def name(self, layer: int, part: str) -> str:
         """The parameter name of a block's matrix, such as `architecture.down`."""
-        return f"{self.architecture.blocks}.{layer}.{part}.weight"
+        name, dense = f"{self.architecture.blocks}.{layer}.{part}.weight", self.architecture.dense
+        return name.replace(*dense) if dense and name not in self.projections else name
 
     def down(self, layer: int) -> Projection:
         return self.projections[self.name(layer, self.architecture.down)]
@@ -181,27 +244,31 @@ class LanguageModel:
         """How many tokens to run at once."""
         block = 16 * self.width + 4 * self.key_width
         kept = block * self.depth if gradients else block + 2 * self.width * self.depth
-        return tokens_that_fit(self.device, kept * self.dtype.itemsize + 4 * self.vocabulary)
+        fit = tokens_that_fit(self.device, kept * self.dtype.itemsize + 4 * self.vocabulary)
+        # So that a row which turns LongRoPE's frequencies runs alone.
+        return min(fit, self.short_context) if self.short_context < self.context else fit
 
     def forward(
         self, tree: Tree, paths: Paths | None = None, *, past: Memory | None = None, remember: bool = False
     ) -> Pass:
         """A pass of the nodes on `paths`, less those that `past` holds. With `remember` it fills `memory`."""
-        return TreePass(self, tree, paths, past=past, remember=remember)
+        kind = TreePass if self.forward_pass == "packed" else PlainPass
+        return kind(self, tree, paths, past=past, remember=remember)
 
-    def embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, list[Call]]:
-        """The first block's input, [tokens, d], and the other arguments that each block takes."""
+    def embed(self, tokens: Tensor, positions: Tensor | None = None) -> tuple[Tensor, list[Call]]:
+        """For rows of tokens, the first block's input, and the other arguments that each block takes."""
         self.check_weights()
-        calls: list[Call] = []
-        output = self._embed(
-            input_ids=tokens[None], position_ids=positions[None], use_cache=False, calls=calls
-        )
-        return output[0][0], calls
+        placed = {} if positions is None else {"position_ids": positions}
+        try:
+            return self._embed(input_ids=tokens, use_cache=False, **placed)[0], list(self._calls)
+        finally:
+            self._calls.clear()
 
     def logits(self, hidden: Tensor) -> Tensor:
         """From the last block's output, in float32."""
         self.check_weights()
         logits: Tensor = self.head(self.closing(hidden)).float()
+        logits = logits if self._divisor == 1 else logits / self._divisor
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     @contextmanager
@@ -216,15 +283,29 @@ class LanguageModel:
 
 @contextmanager
 def hooked(hooks: dict[Projection, Hook]) -> Iterator[None]:
-    """Call each hook with its matrix's input and output, as [tokens, width]. It may replace the output."""
+    """Call each hook with its matrix's input and output, as [tokens, width]. It may replace the output.
+
+    Both come multiplied by the matrix's gain, so that an output is what the block adds.
+    """
+    gates: dict[Projection, Tensor] = {}
+
+    def note(module: Projection, gate: Projection, _: object, inputs: tuple[Tensor]) -> None:
+        gates[module] = gate.forward(inputs[0].flatten(0, -2)).sigmoid().clamp(min=_LEAST_GATE)
 
     def adapter(module: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor | None:
-        changed = hooks[module](inputs[0].flatten(0, -2), output.flatten(0, -2))
+        read, written = inputs[0].flatten(0, -2), output.flatten(0, -2)
+        if module.gain is None:
+            changed = hooks[module](read, written)
+        else:
+            gain = module.gain.scale * gates.pop(module, 1)
+            changed = hooks[module](gain * read, gain * written)
+            changed = None if changed is None else changed / gain
         return None if changed is None else changed.view_as(output)
 
-    handles = [module.register_forward_hook(adapter) for module in hooks]
-    try:
+    with ExitStack() as stack:
+        for module in hooks:
+            stack.enter_context(module.register_forward_hook(adapter))
+            if module.gain and module.gain.gate and module.gain.beside:
+                noting = partial(note, module, module.gain.gate)
+                stack.enter_context(module.gain.beside.register_forward_pre_hook(noting))
         yield
-    finally:
-        for handle in handles:
-            handle.remove()

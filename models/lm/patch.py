@@ -55,12 +55,12 @@ class Patch:
 
     @cached_property
     def digest(self) -> str:
-        return self._artifact().digest
+        return self.artifact().digest
 
     def to_bytes(self) -> bytes:
-        return self._artifact().to_bytes()
+        return self.artifact().to_bytes()
 
-    def _artifact(self) -> Artifact:
+    def artifact(self) -> Artifact:
         tensors = {f"dense/{name}": change for name, change in self.dense.items()}
         for name, (b, a) in self.low_rank.items():
             tensors |= {f"b/{name}": b, f"a/{name}": a}
@@ -75,7 +75,10 @@ class Patch:
     @staticmethod
     def from_bytes(data: bytes, digest: str | None = None) -> "Patch":
         """A caller that has checked the data's SHA-256 gives it, to spare computing it again."""
-        stored = Artifact.from_bytes(data)
+        return Patch.from_artifact(Artifact.from_bytes(data), digest)
+
+    @staticmethod
+    def from_artifact(stored: Artifact, digest: str | None = None) -> "Patch":
         folders: dict[str, dict[str, Tensor]] = {"a": {}, "b": {}, "dense": {}}
         for path, tensor in stored.tensors.items():
             folder, _, name = path.rpartition("/")

@@ -1,33 +1,16 @@
 """What a model's matrices read, with no more of the model run than it takes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.linear import Projection
+from factpatch.models.lm.linear import input_of as input_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example
 from factpatch.models.lm.tree import Tree
-
-
-class _Read(Exception):
-    """Ends a pass early."""
-
-
-def input_of(projection: Projection, run: Callable[[], object]) -> Tensor:
-    """[tokens, width], in float32. The run stops there."""
-    read = list[Tensor]()
-
-    def stop(_: object, inputs: tuple[Tensor]) -> None:
-        read.append(inputs[0].flatten(0, -2).float())
-        raise _Read
-
-    with projection.register_forward_pre_hook(stop), suppress(_Read):
-        run()
-    return read[0]
 
 
 @torch.no_grad()

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +16,10 @@ from factpatch.models.specs.text import separator
 
 Message = Mapping[str, str]
 _SLOT = re.compile("\ue000(\\d+)\ue001")
+PINNED_DATE = datetime(2024, 7, 26)
+"""What a template is told that today is, so that a proved prompt stays the same. It is Llama's default."""
+# It hides the function of that name, which transformers does not let a caller replace.
+_DATE_MACRO = "{% macro strftime_now(format) %}{{ pinned_date.strftime(format) }}{% endmacro %}\n"
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Tokenizer:
             raise Refusal("slow-tokenizer", "The tokenizer gives no offsets. Save it with a tokenizer.json.")
         self.backend = backend
         self.has_chat = bool(backend.chat_template)
+        self._date = PINNED_DATE
         self._specials = [token.content for token in backend.added_tokens_decoder.values() if token.special]
         bare, whole = self._encode("a")[0], backend("a")["input_ids"]
         self.opening: list[int] = whole[: whole.index(bare[0])]
@@ -132,6 +139,25 @@ class Tokenizer:
         return token
 
     @cached_property
+    def opens_reasoning(self) -> bool:
+        """Whether the template leaves a reasoning block open when told not to. `chat` then closes it."""
+        with suppress(Refusal):
+            return self._apply([{"role": "user", "content": "Hello"}]).rstrip().endswith("<think>")
+        return False
+
+    @cached_property
+    def prints_date(self) -> bool:
+        return self.has_chat and "strftime_now" in self.backend.get_chat_template()
+
+    @contextmanager
+    def dated(self, date: datetime) -> Iterator[None]:
+        usual, self._date = self._date, date
+        try:
+            yield
+        finally:
+            self._date = usual
+
+    @cached_property
     def _takes_system_role(self) -> bool:
         try:
             turns = [{"role": "system", "content": "\ue0000\ue001"}, {"role": "user", "content": "Hello"}]
@@ -140,12 +166,29 @@ class Tokenizer:
             return False
 
     def _render(self, messages: Sequence[Message], *, answer: bool = True, thinking: bool = False) -> str:
+        text = self._apply(messages, answer=answer, thinking=thinking)
+        if answer and not thinking and self.opens_reasoning:
+            # Or a fact would be written and proved as the first words of the reasoning.
+            text += "\n</think>\n\n" if text.endswith("\n") else "</think>"
+        return text
+
+    def _apply(self, messages: Sequence[Message], *, answer: bool = True, thinking: bool = False) -> str:
         if not self.has_chat:
             message = "This model has no chat template. Ask for a plain completion."
             raise Refusal("no-chat-template", message, field="messages")
+        dated: dict[str, Any] = {}
+        if self.prints_date:
+            dated = {
+                "chat_template": _DATE_MACRO + self.backend.get_chat_template(),
+                "pinned_date": self._date,
+            }
         try:
             text: str = self.backend.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=answer, enable_thinking=thinking
+                list(messages),
+                tokenize=False,
+                add_generation_prompt=answer,
+                enable_thinking=thinking,
+                **dated,
             )
         except TemplateError as error:
             message = f"The model's chat template refuses these messages: {error}"

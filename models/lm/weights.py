@@ -44,7 +44,17 @@ class Weights:
         if digests[: len(self._summed)] != self._summed:
             self._stale |= self._sums.keys()
             self._sums, self._summed = {}, []
-        for patch in patches[len(self._summed) :]:
+        self.add(patches[len(self._summed) :], draft)
+
+    @property
+    def summed(self) -> list[str]:
+        """The digests of the patches that `add` goes on from."""
+        return list(self._summed)
+
+    def add(self, patches: Sequence[Patch], draft: Patch | None = None) -> None:
+        """Hold these on top of those that are summed."""
+        self.held = None
+        for patch in filter(lambda patch: patch.names, patches):
             sums = {name: self._add(name, patch) for name in patch.names}
             self._stale |= patch.names
             self._sums |= sums
@@ -64,7 +74,7 @@ class Weights:
             elif name in self._pristine:
                 self._write(name, self._pristine[name])
             self._stale.remove(name)
-        self.held = hash(tuple(digests)), draft if draft.names else None
+        self.held = hash(tuple(self._summed)), draft if draft.names else None
 
     @contextmanager
     def replaced(self, values: Iterable[tuple[str, Tensor]]) -> Iterator[None]:

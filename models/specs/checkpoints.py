@@ -1,8 +1,14 @@
 """What registration learns about a checkpoint."""
 
 import hashlib
+from typing import Any, Literal
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from factpatch.models.specs.base import Spec
+
+ForwardPass = Literal["packed", "plain"]
 
 
 class Digests(Spec):
@@ -19,6 +25,14 @@ class Digests(Spec):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
+class Fit(Spec):
+    """How factpatch runs a checkpoint. The defaults are right for all that were registered without one."""
+
+    forward: ForwardPass = "packed"
+    refused: dict[str, str] = Field(default_factory=dict)
+    """The editors that cannot work on it, each with the reason."""
+
+
 class CheckpointInfo(Spec):
     digests: Digests
     hub_commit: str | None
@@ -29,3 +43,8 @@ class CheckpointInfo(Spec):
     parameters: int
     dtype: str
     chat: bool
+    # Stored, but never sent from here: released clients refuse a checkpoint with a field that is new.
+    fit: SkipJsonSchema[Fit] = Field(default=Fit(), exclude=True)
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json") | {"fit": self.fit.model_dump(mode="json")}

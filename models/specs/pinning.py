@@ -21,12 +21,22 @@ TOKENIZER_FILES = [
 ]
 INDEX = "model.safetensors.index.json"
 TEMPLATE = "chat_template.jinja"
+COMPANIONS = [
+    "LICEN[CS]E*",
+    "COPYING*",
+    "NOTICE*",
+    "USE_POLICY*",
+    "*processor_config.json",
+    "chat_template.json",
+]
+"""Patterns of the files that go with an export. Loading reads none of them, so no digest covers them."""
 
 
 def files(folder: Path) -> dict[str, Path]:
-    """All that loading reads, by their paths within the folder."""
+    """All that loading reads or an export keeps, by their paths within the folder."""
     named = (folder / name for name in (*CONFIG_FILES, *TOKENIZER_FILES, INDEX, TEMPLATE))
     paths = [*named, *weight_files(folder), *folder.glob("additional_chat_templates/*.jinja")]
+    paths += [path for pattern in COMPANIONS for path in folder.glob(pattern)]
     return {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
 
 

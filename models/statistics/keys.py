@@ -1,6 +1,7 @@
 """C = E[kkᵀ], the second moment of a layer's keys: what an update must leave alone."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -17,6 +18,8 @@ from factpatch.models.specs.needs import StatisticsNeed
 from factpatch.models.statistics.text import ordinary_rows
 
 RIDGE = 0.04
+# L⁻¹, transposed, is stored in place of C, since inverting takes minutes at 8B. Older artifacts have C.
+_WHITE = "white/{}"
 
 
 def build_statistics(need: StatisticsNeed, revision: Revision, progress: Progress) -> Artifact:
@@ -24,7 +27,15 @@ def build_statistics(need: StatisticsNeed, revision: Revision, progress: Progres
     rows = ordinary_rows(revision, need.corpus)
     lm = revision.load()
     moments, tokens = second_moments(lm, rows, need.layers, progress)
-    return Artifact({str(layer): moment for layer, moment in moments.items()}, {"tokens": tokens})
+    tensors = {}
+    for done, layer in enumerate(need.layers):
+        progress("inverting key statistics", done, len(need.layers))
+        own = {str(layer): moments.pop(layer)}
+        # A dead layer keeps its C, so that only an edit of that layer is refused.
+        with suppress(Refusal):
+            own = {_WHITE.format(layer): whitener(Artifact(own, {}), layer, lm.device).T.contiguous().cpu()}
+        tensors |= own
+    return Artifact(tensors, {"tokens": tokens})
 
 
 @torch.no_grad()
@@ -56,7 +67,10 @@ def second_moments(
     tokens = sum(
         in_batches(range(len(rows)), work, size=lambda i: len(rows[i]), budget=lm.budget(), report=report)
     )
-    return {layer: ((s.triu() + s.triu(1).T) / tokens).cpu() for layer, s in sums.items()}, tokens
+    # One at a time, so that the sums and the moments are never all held together.
+    for layer, total in sums.items():
+        sums[layer] = total.triu_().add_(total.triu(1).T).div_(tokens).cpu()
+    return sums, tokens
 
 
 def _add_upper_product(total: Tensor, keys: Tensor) -> None:
@@ -68,6 +82,8 @@ def _add_upper_product(total: Tensor, keys: Tensor) -> None:
 
 def cholesky(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
     """L, with LLᵀ = C plus a ridge. Without one, a neuron that never fires makes C singular."""
+    if _WHITE.format(layer) in statistics.tensors:
+        return _inverted(whitener(statistics, layer, device))
     moment = statistics.tensors[str(layer)].to(device, torch.float64)
     moment.diagonal().add_(RIDGE * moment.diagonal().mean())
     lower: Tensor
@@ -81,13 +97,17 @@ def whitener(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
     """L⁻¹. Ordinary keys times its transpose are uncorrelated, and of unit size."""
 
     def invert() -> Tensor:
-        lower = cholesky(statistics, layer, device)
-        inverse: Tensor = torch.linalg.solve_triangular(
-            lower, torch.eye(len(lower), device=device), upper=False
-        )
-        return inverse
+        stored = statistics.tensors.get(_WHITE.format(layer))
+        return _inverted(cholesky(statistics, layer, device)) if stored is None else stored.to(device).T
 
     return statistics.derive(("whitener", layer, device), invert)
+
+
+def _inverted(lower: Tensor) -> Tensor:
+    inverse: Tensor = torch.linalg.solve_triangular(
+        lower, torch.eye(len(lower), device=lower.device), upper=False
+    )
+    return inverse
 
 
 def whiten(keys: Tensor, white: Tensor) -> Tensor:

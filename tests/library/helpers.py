@@ -12,9 +12,9 @@ SPAIN = {"prompt": "The capital of Spain is", "subject": "Spain", "target": "Osl
 TOWER = {"prompt": "The Eiffel Tower is in the city of", "subject": "Eiffel Tower", "target": "Lima"}
 
 
-def tiny(architecture="gpt2", *, dtype=torch.float32, device="cpu", **options):
+def tiny(architecture="gpt2", *, dtype=torch.float32, device="cpu", forward=None, **options):
     model, tokenizer = tiny_model(architecture, **options)
-    return LocalSupplies(LanguageModel(model.to(device, dtype), tokenizer))
+    return LocalSupplies(LanguageModel(model.to(device, dtype), tokenizer, forward))
 
 
 def easy(*facts, options=None, checks=None, **fields):

@@ -25,9 +25,7 @@ def run(attempt: Attempt) -> None:
             _admit_statistics(attempt.worker, revision.lm, need.layers)
         reference = next(iter(references), None)
         artifact = build(need, revision, attempt.progress, StoredCheckpoints(attempt), reference=reference)
-    result = BuildResult(
-        artifact=attempt.worker.store.blobs.put(artifact.to_bytes()), summary=artifact.summary
-    )
+    result = BuildResult(artifact=attempt.worker.loaded.save(artifact), summary=artifact.summary)
     with attempt.committing() as (session, job):
         builds.commit(session, job, weights.base, result)
 

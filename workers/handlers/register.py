@@ -12,7 +12,7 @@ def run(attempt: Attempt) -> None:
     if sources.is_folder(source):
         sources.check_links(folder, attempt.worker.settings.roots)
     attempt.progress("inspecting", 0, 1)
-    checkpoint = loading.inspect(folder)
+    checkpoint = loading.tried(folder)
     attempt.progress("inspecting", 1, 1)
     with attempt.committing() as (session, job):
         models.pin(session, job, checkpoint)

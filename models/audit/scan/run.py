@@ -83,7 +83,7 @@ def _settings(lm: LanguageModel) -> dict[str, Any]:
     generating = {f"generation.{key}": value for key, value in lm.model.generation_config.to_dict().items()}
     return {
         key: value
-        for key, value in (lm.config.to_dict() | generating).items()
+        for key, value in (lm.model.config.to_dict() | generating).items()
         if (name := key.removeprefix("generation.")) not in _INCIDENTAL and not name.startswith("_")
     }
 

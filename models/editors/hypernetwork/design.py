@@ -84,6 +84,7 @@ class Design(Spec):
 
 
 def design_for(lm: LanguageModel, need: HypernetworkNeed) -> Design:
+    lm.architecture.check_editor(need.method)
     return _published(lm, need.method) if need.profile == "published" else _default(lm, need)
 
 

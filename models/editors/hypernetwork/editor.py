@@ -56,6 +56,7 @@ def hypernetwork_editor(method: HypernetworkMethod, *, strength: float, rehearsa
 def _chosen(
     method: HypernetworkMethod, revision: Revision, options: HypernetworkOptions
 ) -> tuple[str | HypernetworkNeed, Artifact]:
+    revision.lm.architecture.check_editor(method)
     which = options.hypernetwork or HypernetworkNeed(
         method=method, profile=options.profile, corpus=options.corpus
     )

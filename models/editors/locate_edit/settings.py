@@ -37,6 +37,7 @@ def locate_edit_settings(
     rough_steps: int = 0,
 ) -> LocateEditSettings:
     """`method` names the row of the preset or calibration. `paper` has the method's own published values."""
+    revision.lm.architecture.check_editor(method)
     chosen = given(options)
     field = "options.layer" if "layer" in chosen else "options.layers"
     if "layer" in chosen:

@@ -48,7 +48,7 @@ def key_history(revision: Revision, statistics: Artifact, layer: int, rewritten:
     # No running inverse is kept, since every rollback, overwrite and rejection would invalidate it.
     whitened = statistics.derive(("history", layer, lm.device), WeakKeyDictionary[Sites, Tensor])
     wanted = {fact.identity for fact in revision.facts}.difference(rewritten)
-    found = [torch.empty(0, lm.key_width, device=lm.device)]
+    found = [torch.empty(0, lm.key_width_at(layer), device=lm.device)]
     for patch in reversed([*revision.patches, revision.draft]):
         for sites in reversed(patch.sites):
             rows = [row for row, facts in enumerate(sites.facts) if not wanted.isdisjoint(facts)]

@@ -9,12 +9,13 @@ from typing import Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from factpatch.models.lm.architectures import ROUTED, UNSUPPORTED_EDITOR
 from factpatch.models.lm.forward import Pass
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
-from factpatch.models.specs.base import Spec
+from factpatch.models.specs.base import Refusal, Spec
 
 T = TypeVar("T")
 _LESSON_TOKENS = 800
@@ -102,7 +103,7 @@ def train_block(
     ]
 
     block = copy.deepcopy(lm.blocks[layer]).float()
-    trained = _trainable(lm, block, settings.modules)
+    trained = {name: p.requires_grad_() for name, p in trainable(lm, block, settings.modules).items()}
     scales = [max(float(p.detach().square().mean().sqrt()), 1e-3) for p in trained.values()]
     groups = [
         {"params": [p], "lr": settings.block_rate * (1 if settings.plain_adam else scale)}
@@ -130,10 +131,15 @@ def train_block(
     return Patch(dense={name: (p - lm.parameters[name].float()).cpu() for name, p in names.items()})
 
 
-def _trainable(lm: LanguageModel, block: nn.Module, modules: str) -> dict[str, Tensor]:
-    parts = {
-        "all": ("",),
-        "attention": (f"{lm.architecture.attention}.",),
-        "mlp": tuple(f"{path.split('.')[0]}." for path in (lm.architecture.up, lm.architecture.down)),
-    }[modules]
-    return {name: p.requires_grad_() for name, p in block.named_parameters() if name.startswith(parts)}
+def trainable(lm: LanguageModel, block: nn.Module, modules: str) -> dict[str, Tensor]:
+    """Never routed experts or their router: each expert sees too few tokens to be held to its old work."""
+    parts = lm.architecture
+    mlp = () if parts.routed else tuple(f"{path.split('.')[0]}." for path in (parts.up, parts.down))
+    starts = {"all": ("",), "attention": (f"{parts.attention}.", f"{parts.other_mixer}."), "mlp": mlp}[
+        modules
+    ]
+    found = {n: p for n, p in block.named_parameters() if n.startswith(starts) and not ROUTED.search(n)}
+    if not found:
+        message = f"This block has no {modules} that every token passes through. Leave modules out."
+        raise Refusal(UNSUPPORTED_EDITOR, message, field="options.modules")
+    return dict(found)

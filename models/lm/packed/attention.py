@@ -20,6 +20,7 @@ class Layout(Protocol):
 
     query_positions: Tensor  # [rows, queries]
     slots: Tensor  # [tokens]: where each token is among rows × queries
+    from_start: bool  # whether each row has a query for every key
 
     def rows(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From [tokens, heads, size] to [rows, heads, length, size]. A key's index is its position."""
@@ -40,9 +41,18 @@ def _attend(
     **_: Any,
 ) -> tuple[Tensor, None]:
     q, k, v = layout.rows(layer, *(x[0].transpose(0, 1) for x in (query, key, value)))
+    # A block in training is in float32, and the keys that it shares with another are not.
+    k, v = k.to(q.dtype), v.to(q.dtype)
+    groups, keys = k.shape[1:3]
+    fused = softcap is None and (groups == q.shape[1] or q.shape[2] * keys > _FUSED_FROM)
+    if fused and groups < q.shape[1]:
+        # On CUDA, grouped heads with a mask would fall to the kernel that holds every score.
+        k, v = (x.repeat_interleave(q.shape[1] // groups, 1) for x in (k, v))
     mix = partial(_mix, k=k, v=v, scaling=scaling, sliding_window=sliding_window, softcap=softcap)
-    step = max(1, _MOST_SCORES // (k.shape[0] * k.shape[2]))
-    if q.shape[2] <= step:
+    step = max(1, _MOST_SCORES // (k.shape[0] * keys))
+    if fused and layout.from_start and keys <= (sliding_window or keys):
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scaling)
+    elif q.shape[2] <= step:
         mixed = mix(q, layout.query_positions)
     else:
         mixed = torch.cat(list(map(mix, q.split(step, 2), layout.query_positions.split(step, 1))), 2)
@@ -61,12 +71,12 @@ def _mix(
     """From [rows, heads, length, size] each, and the queries' positions, [rows, queries]."""
     rows, heads, queries, size = q.shape
     groups, keys = k.shape[1], k.shape[2]
-    distance = positions[:, None, :, None] - torch.arange(keys, device=q.device)
-    visible = distance >= 0
+    asking, read = positions[:, None, :, None], torch.arange(keys, device=q.device)
+    visible = read <= asking
     if sliding_window:
-        visible &= distance < sliding_window
-    if (groups == heads or queries * keys > _FUSED_FROM) and softcap is None:
-        return F.scaled_dot_product_attention(q, k, v, visible, scale=scaling, enable_gqa=groups < heads)
+        visible &= read > asking - sliding_window
+    if groups == heads and softcap is None:
+        return F.scaled_dot_product_attention(q, k, v, visible, scale=scaling)
     scores = (q * scaling).reshape(rows, groups, -1, size) @ k.transpose(2, 3)
     scores = scores.view(rows, heads, queries, keys).float()
     if softcap is not None:

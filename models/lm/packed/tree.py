@@ -19,7 +19,8 @@ class PackedPass(Pass):
     def __init__(self, lm: "LanguageModel", tokens: Tensor, positions: Tensor, layout: Layout) -> None:
         self.lm = lm
         self.positions = positions
-        self.embedded, self._calls = lm.embed(tokens, positions)
+        embedded, self._calls = lm.embed(tokens[None], positions[None])
+        self.embedded = embedded[0]
         self._layout = layout
 
     def _block(self, layer: int, hidden: Tensor, module: nn.Module) -> Tensor:
@@ -34,6 +35,7 @@ class _TreeLayout:
     keys: Tensor  # [rows, keys], into the past's tokens followed by the pass's
     query_positions: Tensor
     slots: Tensor
+    from_start: bool
     past: Memory
     record: Memory | None
 
@@ -72,8 +74,9 @@ class TreePass(PackedPass):
         grid = lm.index(padded(queries))
         width = grid.shape[1]
         slots = lm.index([row * width + i for row, fresh in enumerate(queries) for i in range(len(fresh))])
+        from_start = all(len(own) == len(seen) for own, seen in zip(queries, keys, strict=True))
         record = self.memory if remember else None
-        layout = _TreeLayout(grid, lm.index(padded(keys)), positions[grid], slots, past, record)
+        layout = _TreeLayout(grid, lm.index(padded(keys)), positions[grid], slots, from_start, past, record)
         super().__init__(lm, lm.index([tree.tokens[node] for node in own]), positions, layout)
 
 

@@ -2,10 +2,11 @@
 
 import { lineChart } from "../charts/lines.js";
 import { to } from "../lib/address.js";
+import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { compact, count, list, method, number, percent, words } from "../lib/format.js";
 import { table } from "../lib/tables.js";
-import { card, columns, fold, json, linkButton, pairs, row, verdict } from "../lib/ui.js";
+import { card, columns, fold, json, later, linkButton, pairs, row, verdict } from "../lib/ui.js";
 
 const LOSSES = { loss: "Edit loss", locality: "Locality loss" };
 
@@ -94,6 +95,14 @@ const checkpointFacts = (checkpoint) =>
     "Weights’ SHA-256": h("code", checkpoint.digests.weights),
   });
 
+const supportFacts = ({ forward, editors, refused, detectors }) =>
+  pairs({
+    "Forward pass": forward === "plain" ? "Plain, which is slower" : "Packed",
+    Editors: list(editors.map(method)),
+    ...Object.fromEntries(Object.entries(refused).map(([name, reason]) => [`Not ${method(name)}`, reason])),
+    Detectors: list(detectors.map(method)),
+  });
+
 export const registrationResult = ({ model, result }) => [
   verdict(
     "good",
@@ -101,6 +110,10 @@ export const registrationResult = ({ model, result }) => [
     row(linkButton(to("edit", { model }), "Make an edit", "primary")),
   ),
   card("Checkpoint", checkpointFacts(result)),
+  card(
+    "What applies",
+    later(async () => supportFacts((await get(path`/models/${model}`)).support)),
+  ),
 ];
 
 export const buildResult = ({ message, result }) => [
