@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 BIOME := npx --yes @biomejs/biome@2.6.11
 SWAGGER_UI := swagger-ui-dist@5.36.0
 
-.PHONY: run demo test lint bench lock swagger-ui
+.PHONY: run demo test lint bench gpu-check lock swagger-ui
 
 run: $(INSTALLED)
 	$(BIN)/factpatch serve --model gpt2=openai-community/gpt2
@@ -29,6 +29,10 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
 	$(BIN)/python -m benchmarks.overhead --model openai-community/gpt2 --only embedded --jobs 12
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data "$(DATA)")
+
+# Needs a GPU of 48 GB. ARGS="--size tiny --device cpu" runs the same steps with none.
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 # Resolves pyproject.toml afresh. The build tag and CUDA's packages depend on the machine, so they stay out.
 lock:

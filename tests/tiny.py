@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import random
 from functools import cache
 
@@ -106,6 +107,14 @@ WRAPPED = {
         _VISION | dict.fromkeys(["vision_output_dim", "projector_input_dim", "projector_output_dim"], 16),
     ),
 }
+FIRST_FAMILIES = list(SHAPES)[: list(SHAPES).index("opt") + 1]
+
+
+def covering(everything, usual):
+    """The whole table takes minutes, so it runs only with ALL_CONTRACTS=1."""
+    return list(everything if os.environ.get("ALL_CONTRACTS") else usual)
+
+
 _ADDS_BOS = {"llama", "mistral", "gemma2", "gemma3_text", "opt"}
 
 # These models cannot read ordinary text, so they have no perplexity to protect.

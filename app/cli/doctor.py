@@ -28,7 +28,7 @@ def doctor(
     if find_spec("torch") is None:
         display.complain("This installation has no torch. Run the command where the workers run.")
         raise typer.Exit(1)
-    command = [sys.executable, "-m", "factpatch.workers.doctor", source]
+    command = [sys.executable, "-P", "-m", "factpatch.workers.doctor", source]
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
     if done.returncode:
         # With no output it has crashed, and has said why itself.

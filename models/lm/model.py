@@ -129,6 +129,8 @@ class LanguageModel:
         _, _, self.width, self.key_width, self.vocabulary = self.shape
 
         self._take(forward or ("packed" if self.architecture.packs else "plain"))
+        if self.device.type == "meta":
+            return
         if not self.architecture.known:
             with checking.trying(self):
                 gives_tuples = checking.gives_tuples(self)

@@ -47,14 +47,14 @@ def _names_in(shard: Path) -> set[str]:
 
 
 def _as_stored(lm: LanguageModel, names: set[str], stored: set[str]) -> dict[str, Tensor]:
-    """By the files' own names. They may have a tied matrix twice, and GPT-2's lack the model's prefix."""
+    """By the files' own names. They may have a tied matrix twice, and lack or add the model's prefix."""
     changed, state, prefix = {}, lm.model.state_dict(), f"{lm.model.base_model_prefix}."
     for name in names:
         tied = {key: t for key, t in state.items() if t.data_ptr() == lm.parameters[name].data_ptr()}
         found = {
             spelling: tensor
             for key, tensor in (tied | revert_weight_conversion(lm.model, tied)).items()
-            for spelling in stored & {key, key.removeprefix(prefix)}
+            for spelling in stored & {key, key.removeprefix(prefix), prefix + key}
         }
         if not found:
             message = f"{name} has changed, and the base's files have no tensor for it. Export a bundle."

@@ -19,7 +19,11 @@ _SLOT = re.compile("\ue000(\\d+)\ue001")
 PINNED_DATE = datetime(2024, 7, 26)
 """What a template is told that today is, so that a proved prompt stays the same. It is Llama's default."""
 # It hides the function of that name, which transformers does not let a caller replace.
-_DATE_MACRO = "{% macro strftime_now(format) %}{{ pinned_date.strftime(format) }}{% endmacro %}\n"
+_DATE_MACRO = (
+    "{% macro strftime_now(format) %}{% set date = namespace(text=format) %}"
+    "{% for code in date_parts %}{% set date.text = date.text.replace(code, date_parts[code]) %}{% endfor %}"
+    "{{ date.text }}{% endmacro %}\n"
+)
 
 
 @dataclass(frozen=True)
@@ -178,10 +182,9 @@ class Tokenizer:
             raise Refusal("no-chat-template", message, field="messages")
         dated: dict[str, Any] = {}
         if self.prints_date:
-            dated = {
-                "chat_template": _DATE_MACRO + self.backend.get_chat_template(),
-                "pinned_date": self._date,
-            }
+            template = self.backend.get_chat_template()
+            parts = {code: self._date.strftime(code) for code in re.findall("%-?[A-Za-z]", template)}
+            dated = {"chat_template": _DATE_MACRO + template, "date_parts": parts}
         try:
             text: str = self.backend.apply_chat_template(
                 list(messages),

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import pytest
 import torch
@@ -13,11 +14,12 @@ from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import log_probabilities
+from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.needs import HypernetworkNeed
 from tests.library.helpers import FRANCE, SPAIN, TOWER, same_weights, says, snapshot, tiny
 from tests.library.test_hypernetworks import FACTS as TRAINING_FACTS
-from tests.tiny import KNOWN
+from tests.tiny import FIRST_FAMILIES, KNOWN, WRAPPED, covering
 
 _SOLVED = {"preservation": 20, "clamp": 1, "learning_rate": 0.03, "steps": 5, "contexts": 1}
 # An editor with no row here, or in `TAUGHT_OPTIONS`, runs with its defaults.
@@ -61,13 +63,37 @@ def makes_a_sound_patch(supplies, method, **changes):
     assert same_weights(lm, patched)
 
 
-@pytest.mark.parametrize("method", EDITORS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+# Each editor meets the plain pass, and each kind of block meets an editor that it could trouble.
+_LATER_PAIRS = [
+    ("granite", "precise"),
+    ("gemma4_text", "memit"),
+    ("qwen3_5_text", "precise"),
+    ("lfm2", "unke"),
+    ("lfm2", "mend"),
+    ("qwen3_next", "rome"),
+    ("llama4_text", "memit"),
+    ("llama4_text", "malmen"),
+    ("mixtral", "unke"),
+    ("mixtral", "mend"),
+]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "method"),
+    covering(
+        product([*ARCHITECTURES, *WRAPPED], EDITORS), [*product(FIRST_FAMILIES, EDITORS), *_LATER_PAIRS]
+    ),
+)
 def test_a_patch_raises_the_target_survives_saving_and_comes_off_exactly(architecture, method):
-    makes_a_sound_patch(untaught(architecture), method)
+    supplies = untaught(architecture)
+    if method in dict(supplies.lm.architecture.refused):
+        with pytest.raises(Refusal, match=f"{method} cannot edit this model"):
+            makes_a_sound_patch(supplies, method)
+    else:
+        makes_a_sound_patch(supplies, method)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", FIRST_FAMILIES)
 def test_natural_steps_make_a_sound_patch(architecture):
     supplies = untaught(architecture)
     with torch.device("meta"):
@@ -89,7 +115,7 @@ def test_every_tensor_is_made_on_the_models_device(method):
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("method", EDITORS)
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2", "qwen3_5_text"])
 def test_a_patch_is_sound_on_cuda(architecture, method, dtype):
     makes_a_sound_patch(untaught(architecture, device="cuda", dtype=dtype), method)
 
@@ -136,6 +162,17 @@ def keeps_the_contract(supplies, editor):
 @pytest.mark.parametrize("method", EDITORS)
 def test_facts_hold_others_keep_their_answers_and_an_earlier_edit_survives(taught, method):
     keeps_the_contract(taught, EDITORS[method])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "method"),
+    covering(
+        [*product(["gpt2", "granite", "lfm2", "qwen3_5_text"], ["memit", "unke", "precise"])],
+        [("gpt2", "memit")],
+    ),
+)
+def test_the_plain_pass_keeps_the_contract_too(architecture, method):
+    keeps_the_contract(tiny(architecture, forward="plain"), EDITORS[method])
 
 
 def timid(revision, facts, settings, progress):

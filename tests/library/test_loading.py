@@ -3,9 +3,12 @@ import pickle
 import shutil
 from pathlib import Path
 
+import httpx
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
+from huggingface_hub.errors import GatedRepoError
 
 from factpatch.models.lm import loading
 from factpatch.models.specs.base import Refusal
@@ -35,7 +38,9 @@ def test_a_sharded_checkpoint_is_described_and_loaded(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"model_type": "bloom"}, "'bloom'. Supported types: gpt2"),
+        ({"model_type": "t5"}, "'t5'.* Supported types: gpt2"),
+        ({"model_type": "mamba"}, "'mamba' has no row .* its attention cannot be found"),
+        ({"model_type": "gpt_oss"}, "sinks"),
         ({"model_type": "mine", "auto_map": {"AutoModel": "code.Mine"}}, "'mine'"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantised"),
         ({"n_layer": "many"}, "cannot be read"),
@@ -123,6 +128,42 @@ def test_phi3_loads_without_the_code_that_it_ships(tmp_path):
     amend(folder / "config.json", auto_map={"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"})
     loading.load(folder, expected=loading.inspect(folder).digests)
     assert not (tmp_path / "ran").exists()
+
+
+def test_phi4_mini_loads_though_it_names_a_repository_as_its_tokenizer(tmp_path):
+    folder = save_tiny(tmp_path, "phi3", taught=False)
+    amend(folder / "config.json", auto_map={"AutoTokenizer": "Xenova/gpt-4o"})
+    assert loading.load(folder).shape.type == "phi3"
+
+
+def test_a_gated_repository_says_what_to_do(monkeypatch):
+    def gated(*_, **__):
+        request = httpx.Request("GET", "http://localhost/")
+        raise GatedRepoError("401 Client Error.", response=httpx.Response(401, request=request))
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", gated)
+    with pytest.raises(Refusal, match=r"some/model is gated\. Accept its licence .* HF_TOKEN"):
+        loading.download("some/model")
+
+
+@pytest.mark.parametrize("reachable", [True, False])
+def test_a_download_brings_the_licence_if_it_can_and_keeps_the_digests(folder, monkeypatch, reachable):
+    digests = loading.inspect(folder).digests
+
+    def hub(repo, allow_patterns, **_):
+        offered = ["LICENSE", "preprocessor_config.json", "chat_template.json", "tekken.json", "weights.bin"]
+        for name in huggingface_hub.utils.filter_repo_objects(offered, allow_patterns=allow_patterns):
+            if not reachable:
+                raise ConnectionError
+            (folder / name).write_text('{"chat_template": "{{ messages }}"}')
+        return folder
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: folder / "config.json")
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", hub)
+    before = set(folder.iterdir())
+    assert loading.inspect(loading.download("some/model")).digests == digests
+    new = {path.name for path in set(folder.iterdir()) - before}
+    assert new == ({"LICENSE", "preprocessor_config.json", "chat_template.json"} if reachable else set())
 
 
 @pytest.mark.parametrize(

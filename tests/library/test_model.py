@@ -3,8 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from factpatch.models.lm import generation
-from factpatch.models.lm.architectures import ARCHITECTURES
+from factpatch.models.lm import decoders, generation
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.generation import Decoding, generate, sampler
 from factpatch.models.lm.packed import attention
@@ -13,9 +12,10 @@ from factpatch.models.lm.tree import Tree
 from factpatch.models.serving.completion import complete
 from factpatch.models.specs.base import Refusal
 from tests.library.helpers import tiny
+from tests.tiny import FIRST_FAMILIES
 
 TEXTS = ["The capital of France is", "The capital of Spain is not what you would think it is, really", "Hi"]
-VARIANTS = [(name, {}) for name in ARCHITECTURES]
+VARIANTS = [(name, {}) for name in FIRST_FAMILIES]
 VARIANTS += [("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 32}), ("gpt2", {"n_inner": 64})]
 
 
@@ -40,7 +40,7 @@ def test_packed_rows_give_the_logits_of_transformers(architecture, shape, settin
         torch.testing.assert_close(logits[forward.at(path)], expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", FIRST_FAMILIES)
 def test_greedy_decoding_is_that_of_transformers_whatever_the_guess(architecture):
     lm, rows = random_model(architecture)
     limits = [12, 5, 30]
@@ -112,13 +112,13 @@ def test_rows_of_like_length_fill_the_budget():
 
 def cache_sizes(lm, jobs, monkeypatch):
     """The rows and the bytes of each batch's cache."""
-    sizes, cache = [], generation._Cache
+    sizes, cache = [], decoders._Cache
 
     def measured(layers):
         sizes.append((len(layers[0][0]), sum(k.nbytes + v.nbytes for k, v in layers.values())))
         return cache(layers)
 
-    monkeypatch.setattr(generation, "_Cache", measured)
+    monkeypatch.setattr(decoders, "_Cache", measured)
     generate(lm, jobs)
     return sizes
 
@@ -129,7 +129,7 @@ def test_short_prompts_are_not_decoded_beside_a_long_one(monkeypatch):
     assert [rows for rows, _ in sizes] == [100, 1]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", FIRST_FAMILIES)
 def test_the_cache_has_room_for_all_tokens_to_come_within_its_memory(architecture, monkeypatch):
     monkeypatch.setattr(generation, "batch_bytes", lambda device: 2**20)
     lm, (short, *_) = random_model(architecture)

@@ -6,11 +6,11 @@ from factpatch.models.editing.routing import route
 from factpatch.models.editors.locate_edit.reader import Reader
 from factpatch.models.editors.locate_edit.subjects import gather_subjects
 from factpatch.models.editors.search.target import Objective, SearchSettings, search
-from factpatch.models.lm.architectures import ARCHITECTURES
 from factpatch.models.lm.patch import Patch
 from factpatch.models.progress import silent
 from factpatch.models.specs.facts import Fact
 from tests.library.helpers import FRANCE, SPAIN, TOWER, tiny
+from tests.tiny import FIRST_FAMILIES
 
 SETTINGS = SearchSettings(steps=8, clamp=2, weight_decay=0.5, stop_loss=0.5, kl_weight=0.5)
 FACTS = [FRANCE, TOWER | {"target": "New York City"}, SPAIN | {"prompt": "Spain has its capital in"}]
@@ -39,7 +39,7 @@ def assert_plain_loss_and_gradient(lm, layer):
         assert (gradients[index] - gradient).norm() < 1e-3 * gradient.norm()
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [*FIRST_FAMILIES, "lfm2"])
 def test_the_fast_search_has_the_plain_loss_and_gradient(architecture):
     assert_plain_loss_and_gradient(tiny(architecture, taught=False, initializer_range=0.1).lm, 1)
 

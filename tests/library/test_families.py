@@ -1,0 +1,175 @@
+"""Each family against transformers' own call, and the choice between the two passes."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from factpatch.models.editing.edit import edit
+from factpatch.models.lm import decoders
+from factpatch.models.lm.architectures import ARCHITECTURES, WRAPPERS
+from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.lm.model import LanguageModel, hooked
+from factpatch.models.lm.patch import LowRank, Patch
+from factpatch.models.lm.scoring import Example, log_probabilities
+from factpatch.models.lm.tree import Tree
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.edits import NO_GATES, EditSpec
+from tests.library.helpers import FRANCE, tiny
+from tests.library.test_contracts import CORPUS, OPTIONS
+from tests.library.test_model import random_model
+from tests.tiny import FIRST_FAMILIES, SHAPES, WRAPPED, covering, tiny_model
+
+LATER = [name for name in ARCHITECTURES if name not in FIRST_FAMILIES]
+PLAIN = {"qwen3_5_text", "lfm2", "qwen3_5_moe_text", "qwen3_next", "llama4_text"}
+_GROUPED = {"num_key_value_heads": 2, "intermediate_size": 128}
+_EXPERTS = _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2}
+
+
+def assert_as_transformers(lm, rows):
+    tree = Tree(rows)
+    forward = lm.forward(tree)
+    logits = lm.logits(forward.run())
+    for row, path in zip(rows, tree.paths, strict=True):
+        expected = lm.model(torch.tensor([row])).logits[0]
+        torch.testing.assert_close(logits[forward.at(path)], expected, atol=1e-3, rtol=1e-3)
+    limits = [6, 3, 8]
+    texts = [
+        lm.model.generate(torch.tensor([row]), max_new_tokens=limit, do_sample=False)[0, len(row) :].tolist()
+        for row, limit in zip(rows, limits, strict=True)
+    ]
+    for guesses in ([(), (), ()], [[*tokens[:2], 7, 7] for tokens in texts]):
+        assert generate(lm, list(map(Decoding, rows, limits, guesses))) == texts
+
+
+def test_every_type_has_a_tiny_model():
+    assert (set(SHAPES), set(WRAPPED)) == (set(ARCHITECTURES), set(WRAPPERS))
+
+
+@pytest.mark.parametrize("family", covering([*LATER, *WRAPPED], [*LATER, "gemma3"]))
+def test_logits_and_greedy_text_are_those_of_transformers(family):
+    lm, rows = random_model(family)
+    assert lm.forward_pass == ("plain" if lm.shape.type in PLAIN else "packed")
+    assert_as_transformers(lm, rows)
+
+
+@pytest.mark.parametrize("family", covering(set(ARCHITECTURES) - PLAIN, ["gpt2", "gemma2", "gemma4_text"]))
+def test_a_model_that_packs_runs_on_the_plain_pass_too(family):
+    assert_as_transformers(*random_model(family, forward="plain"))
+
+
+@pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text"])
+def test_a_packed_pass_that_is_wrong_is_not_taken(family, monkeypatch):
+    monkeypatch.setitem(ARCHITECTURES, family, replace(ARCHITECTURES[family], packs=True))
+    lm, rows = random_model(family)
+    assert lm.forward_pass == "plain"
+    assert_as_transformers(lm, rows)
+
+
+@pytest.mark.parametrize(
+    ("family", "shape", "found", "refused"),
+    [
+        ("cohere", _GROUPED, {"down": "mlp.down_proj", "parallel": True, "normed": False}, set()),
+        ("glm4", _GROUPED, {"gate": "mlp.gate_up_proj", "parallel": False, "normed": True}, set()),
+        ("bloom", {}, {"down": "mlp.dense_4h_to_h", "normed": False}, {"precise"}),
+        (
+            "qwen2_moe",
+            _EXPERTS | {"moe_intermediate_size": 16, "shared_expert_intermediate_size": 64},
+            {"down": "mlp.shared_expert.down_proj", "expert_gate": "mlp.shared_expert_gate"},
+            {"precise"},
+        ),
+        ("olmoe", _EXPERTS, {"routed": True}, {"rome", "memit", "mend", "malmen", "precise"}),
+    ],
+)
+def test_a_type_with_no_row_is_run_by_its_structure(family, shape, found, refused):
+    lm, rows = random_model(family, **shape)
+    assert {name: getattr(lm.architecture, name) for name in found} == found
+    assert (lm.forward_pass, set(dict(lm.architecture.refused))) == ("plain", refused)
+    assert_as_transformers(lm, rows)
+
+
+def test_a_type_with_no_row_is_refused_if_its_logits_differ():
+    model, tokenizer = tiny_model("stablelm", taught=False, **_GROUPED)
+    model.register_forward_hook(lambda _, __, output: replace(output, logits=2 * output.logits))
+    with pytest.raises(Refusal, match=r"'stablelm' has no row .* does not give transformers' logits"):
+        LanguageModel(model, tokenizer)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma4_text"])
+def test_both_passes_go_on_from_a_memory_with_the_same_states_and_gradients(family):
+    def read(forward):
+        lm, rows = random_model(family, forward=forward)
+        tree = Tree(rows)
+        before = lm.forward(tree, [path[:2] for path in tree.paths], remember=True)
+        before.run()
+        entering = lm.forward(tree, past=before.memory).run(stop=3)
+        rest, delta = lm.forward(tree, past=before.memory), torch.zeros_like(entering).requires_grad_()
+        with hooked({lm.down(3): lambda _, output: output + delta}):
+            hidden = rest.run(entering, 3)
+        whole = lm.forward(tree)
+        torch.testing.assert_close(hidden, whole.run()[whole.at(rest.nodes)], atol=1e-3, rtol=1e-3)
+        return hidden, torch.autograd.grad(lm.logits(hidden)[:, 5].sum(), delta)[0]
+
+    torch.testing.assert_close(read("plain"), read("packed"), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["granite", "qwen3_next", "llama4_text"])
+def test_a_change_of_w_times_the_hooks_key_is_what_the_block_adds(family):
+    (lm, rows), keys = random_model(family), []
+    forward = lm.forward(Tree(rows))
+    entering = forward.run(stop=1)
+    with hooked({lm.down(1): lambda key, _: keys.append(key)}):
+        usual = forward.block(1, entering)
+    b, a = torch.ones(lm.width, 1), torch.linspace(-1, 1, lm.key_width_at(1))[None]
+    lm.weights.set([Patch({lm.name(1, lm.architecture.down): LowRank(b, a)})])
+    torch.testing.assert_close(forward.block(1, entering) - usual, keys[0] @ a.T @ b.T, atol=0.03, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "warning"),
+    [("gemma4_text", "memit", "does not fit this model's structure"), ("mixtral", "unke", "routed experts")],
+)
+def test_auto_falls_back_to_an_editor_that_applies_and_says_so(family, method, warning, monkeypatch):
+    supplies = tiny(family, taught=False, initializer_range=0.1)
+    tuning = {"memit": {"layers": [0], "preservation": 20, "clamp": 1}}
+    monkeypatch.setattr("factpatch.models.editors.locate_edit.settings.PRESETS", {supplies.lm.shape: tuning})
+    options = {"corpus": supplies.add_text(CORPUS), "unke": OPTIONS["unke"], "retries": 0}
+    report, patch = edit(supplies.revision(), EditSpec(facts=[FRANCE], options=options, checks=NO_GATES))
+    assert (report.facts[0].method, warning in report.warnings[0]) == (method, True)
+    assert not any("experts" in name or ".gate." in name for name in patch.names)
+
+
+def test_unke_refuses_to_train_routed_experts():
+    spec = EditSpec(facts=[FRANCE], method="unke", options={"modules": "mlp"})
+    with pytest.raises(Refusal, match="no mlp that every token passes through"):
+        edit(tiny("mixtral", taught=False).revision(), spec)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma4_text", "qwen3_5_text"])
+def test_a_long_prompt_is_read_in_chunks_to_the_same_end(family, monkeypatch):
+    lm, (_, row, _) = random_model(family)
+    job, read = Decoding(row * 3, 4), []
+    expected = generate(lm, [job])
+    monkeypatch.setattr(decoders, "decoding_budget", lambda lm: 16)
+    with hooked({lm.down(0): lambda key, _: read.append(len(key))}):
+        assert generate(lm, [job]) == expected
+    assert max(read) == 16
+
+
+@pytest.mark.parametrize("forward", ["packed", "plain"])
+def test_longrope_gives_each_row_the_frequencies_of_its_own_length(forward):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [9.0] * 8}
+    lm, (short, row, _) = random_model(
+        "phi3", forward=forward, rope_parameters=rope, original_max_position_embeddings=32
+    )
+    rows = [short, (row * 2)[:29], (row * 2)[:40]]
+
+    def logits(tokens):
+        return lm.model(torch.tensor([tokens])).logits[0]
+
+    scores = log_probabilities(lm, [Example(each[:-1], each[-1:]) for each in rows])
+    expected = [logits(each[:-1])[-1].log_softmax(-1)[each[-1]].item() for each in rows]
+    assert torch.cat(scores).tolist() == pytest.approx(expected, abs=1e-3)
+    # The second row outgrows the short context on its way.
+    for prompt, tokens in zip(rows, generate(lm, [Decoding(each, 8) for each in rows]), strict=True):
+        assert tokens == [logits(prompt + tokens[:step])[-1].argmax().item() for step in range(8)]
