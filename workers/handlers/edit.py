@@ -24,7 +24,7 @@ def run(attempt: Attempt) -> None:
             for peak in estimates.of_edit(revision, spec):
                 worker.loaded.admit([*estimates.of_models([revision.lm]), *peak])
         report, patch = edit(editable(worker, revision, parent), spec, attempt.progress)
-    stored = None if patch is None else worker.store.blobs.put(patch.to_bytes())
+    stored = None if patch is None else worker.loaded.save(patch.artifact())
     with attempt.committing() as (session, job):
         edits.commit(session, job, parent.revision, report, stored)
 
