@@ -138,9 +138,6 @@ def inspect(folder: Path) -> CheckpointInfo:
     if dtype not in names:
         message = f"The weights are stored as {dtype}, which is quantised. Edit a full-precision checkpoint."
         raise Refusal("quantised-checkpoint", message, field="source")
-    config = read_json(folder / "config.json")
-    # An export leaves the tensors that no edit changed as they were, and declares the dtype of the others.
-    dtype = next((each for each in dtypes if names.get(each, each) == declared_dtype(config)), dtype)
     template = _tokenizer(folder).chat_template
     digests = Digests(
         **pinning.file_digests(folder),
@@ -149,7 +146,7 @@ def inspect(folder: Path) -> CheckpointInfo:
     return CheckpointInfo(
         digests=digests,
         hub_commit=folder.name if folder.parent.name == "snapshots" else None,
-        architecture=config["model_type"],
+        architecture=read_json(folder / "config.json")["model_type"],
         layers=shape.depth,
         context=context_of(model),
         parameters=parameters,
@@ -183,10 +180,6 @@ def load(
     lm = LanguageModel(model.to(place), _tokenizer(folder), forward)
     lm.origin = Origin(folder, expected)
     return lm
-
-
-def declared_dtype(config: dict[str, Any]) -> str | None:
-    return config.get("dtype") or config.get("torch_dtype")
 
 
 def _mapped(folder: Path, precision: torch.dtype | str) -> Any:

@@ -9,14 +9,16 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
-from factpatch.models.lm.loading import declared_dtype
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs import pinning
 from factpatch.models.specs.base import Refusal
 
 
 def save(lm: LanguageModel, names: set[str], folder: Path) -> None:
-    """`names` are the parameters that have changed. All else is copied, also what was never loaded."""
+    """`names` are the parameters that have changed. All else is copied, also what was never loaded.
+
+    The changed tensors keep the dtype in which they were proved, whatever the config declares.
+    """
     if lm.origin is None:
         lm.model.save_pretrained(folder)
         lm.tokenizer.backend.save_pretrained(folder)
@@ -38,7 +40,6 @@ def save(lm: LanguageModel, names: set[str], folder: Path) -> None:
         if "total_size" in listed.get("metadata", {}):
             listed["metadata"]["total_size"] += grown
         index.write_text(json.dumps(listed, indent=2), encoding="utf-8")
-    _declare_dtype(lm, folder / "config.json", next(iter(shards)))
 
 
 def _names_in(shard: Path) -> set[str]:
@@ -70,15 +71,3 @@ def _rewrite(shard: Path, changed: dict[str, Tensor], path: Path) -> int:
         new = {key: tensor.contiguous().to("cpu", copy=True) for key, tensor in changed.items()}
         save_file(tensors | new, path, stored.metadata())
     return sum(tensor.nbytes - tensors[key].nbytes for key, tensor in new.items())
-
-
-def _declare_dtype(lm: LanguageModel, path: Path, shard: Path) -> None:
-    """Loaders take the config's dtype, and any but the one that the edits were proved in would round them."""
-    config, loaded = pinning.read_json(path), str(lm.dtype).removeprefix("torch.")
-    with safe_open(shard, "pt") as stored:
-        tensors = map(stored.get_tensor, stored.keys())
-        usual = next((str(t.dtype).removeprefix("torch.") for t in tensors if t.is_floating_point()), None)
-    if (declared_dtype(config) or usual) != loaded:
-        for part in (config, *(each for each in config.values() if isinstance(each, dict))):
-            part |= dict.fromkeys(part.keys() & {"dtype", "torch_dtype"}, loaded)
-        path.write_text(json.dumps(config | {"dtype": loaded}, indent=2), encoding="utf-8")

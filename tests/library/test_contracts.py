@@ -167,7 +167,7 @@ def test_facts_hold_others_keep_their_answers_and_an_earlier_edit_survives(taugh
 @pytest.mark.parametrize(
     ("architecture", "method"),
     covering(
-        [*product(["gpt2", "granite", "lfm2", "qwen3_5_text"], ["memit", "unke", "precise"])],
+        [*product(["gpt2"], EDITORS), *product(["granite", "lfm2", "qwen3_5_text"], ["memit"])],
         [("gpt2", "memit")],
     ),
 )

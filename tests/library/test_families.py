@@ -9,6 +9,8 @@ from factpatch.models.editing.edit import edit
 from factpatch.models.lm import decoders
 from factpatch.models.lm.architectures import ARCHITECTURES, WRAPPERS
 from factpatch.models.lm.generation import Decoding, generate
+from factpatch.models.lm.heads import heads_of
+from factpatch.models.lm.linear import input_of
 from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import Example, log_probabilities
@@ -123,6 +125,20 @@ def test_a_change_of_w_times_the_hooks_key_is_what_the_block_adds(family):
     b, a = torch.ones(lm.width, 1), torch.linspace(-1, 1, lm.key_width_at(1))[None]
     lm.weights.set([Patch({lm.name(1, lm.architecture.down): LowRank(b, a)})])
     torch.testing.assert_close(forward.block(1, entering) - usual, keys[0] @ a.T @ b.T, atol=0.03, rtol=1e-3)
+
+
+def test_a_heads_gate_is_found_beside_its_query():
+    lm, rows = random_model("qwen3_5_text")
+    head = heads_of(lm, 1)[1]
+
+    def shut(_, usual):
+        return usual.index_fill(1, lm.index(range(head.gate.at.start, head.gate.at.stop)), -99)
+
+    with hooked({lm.projections[head.gate.name]: shut}):
+        mixed = input_of(lm.projections[head.output.name], lm.forward(Tree(rows)).run)
+    silent = (mixed.abs().amax(0) < 1e-20).nonzero()[:, 0].tolist()
+    assert silent == list(range(head.output.at.start, head.output.at.start + head.size))
+    assert (lm.head_layers, head.query.at.stop) == ([1, 3], head.gate.at.start)
 
 
 @pytest.mark.parametrize(

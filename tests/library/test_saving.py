@@ -34,7 +34,9 @@ def exported(base, folder, **how):
 
 
 def assert_loads_with(logits, folder, auto=AutoModelForCausalLM):
-    found = auto.from_pretrained(folder, attn_implementation="eager")(torch.tensor([ROW])).logits[0]
+    found = auto.from_pretrained(folder, dtype="float32", attn_implementation="eager")(
+        torch.tensor([ROW])
+    ).logits[0]
     torch.testing.assert_close(found, logits, atol=1e-3, rtol=1e-3)
 
 
@@ -81,15 +83,11 @@ def test_shards_in_bfloat16_that_were_edited_in_float32_are_not_rounded(tmp_path
     model.bfloat16().save_pretrained(base, max_shard_size="100KB")
     tokenizer.save_pretrained(base)
     assert_loads_with(exported(base, out, dtype="float32"), out)
-    new, old = (json.loads((each / "config.json").read_text()) for each in (out, base))
-    assert (new, loading.inspect(out).dtype) == (old | {"dtype": "float32"}, "float32")
+    assert (out / "config.json").read_bytes() == (base / "config.json").read_bytes()
     shards = list(out.glob("*.safetensors"))
     assert 0 < sum(path.read_bytes() == (base / path.name).read_bytes() for path in shards) < len(shards)
     index = json.loads((out / "model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == sum(t.nbytes for p in shards for t in load_file(p).values())
-
-    exported(base, tmp_path / "same", dtype="bfloat16")
-    assert (tmp_path / "same/config.json").read_bytes() == (base / "config.json").read_bytes()
 
 
 def test_a_base_that_has_changed_since_it_was_loaded_is_not_exported(tmp_path):

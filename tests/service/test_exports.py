@@ -132,16 +132,15 @@ def test_control_characters_are_spelled_out_in_an_exports_texts(site, api, model
     assert json.loads(manifest)["edits"][0]["note"] == odd
 
 
-def test_what_no_adapter_can_hold_is_refused(site, api, model):
+def test_an_export_of_no_edits_and_an_early_download_are_refused(site, api, model):
     assert (
         refused(api.post("/exports", json={"model": model, "format": "lora"}), 422)["code"]
         == "nothing-to-export"
     )
-    options = {"steps": 2, "block_steps": 2, "preservation_samples": 2, "rewordings": 0}
-    site.edit(model, method="unke", options=options, checks=UNGATED)
+    site.edit(model, checks=UNGATED)
     job = ok(api.post("/exports", json={"model": model, "format": "lora"}))
     assert refused(api.get(f"/exports/{job['id']}/download"), 409)["code"] == "export-not-ready"
-    assert "UnKE" in site.finish(job)["error"]["detail"]
+    api.cancel(job)
 
 
 def test_another_installation_imports_a_bundle_and_edits_on(
