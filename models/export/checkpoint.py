@@ -7,6 +7,6 @@ from factpatch.models.revision import Revision
 
 
 def write_checkpoint(revision: Revision, folder: Path) -> None:
-    """It holds exactly the weights that were proved, when it is loaded in the dtype that they were proved in."""
+    """It holds exactly the weights that were proved, when loaded in the dtype that they were proved in."""
     names = {name for patch in (*revision.patches, revision.draft) for name in patch.names}
     save(revision.load(), names, folder)

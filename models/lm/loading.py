@@ -68,7 +68,7 @@ def download(
             files = huggingface_hub.snapshot_download(repo, dry_run=True, **wanted)
             demand_room(folder, sum(file.file_size or 0 for file in files if file.will_download))
         try:
-            everything = wanted | {"allow_patterns": [*_DOWNLOADED, *pinning.COMPANIONS]}
+            everything: dict[str, Any] = wanted | {"allow_patterns": [*_DOWNLOADED, *pinning.COMPANIONS]}
             return Path(huggingface_hub.snapshot_download(repo, dry_run=False, **everything))
         except OSError:
             # A model that was downloaded without them must still load while the hub is out of reach.

@@ -49,7 +49,7 @@ def _names_in(shard: Path) -> set[str]:
 
 def _as_stored(lm: LanguageModel, names: set[str], stored: set[str]) -> dict[str, Tensor]:
     """By the files' own names. They may have a tied matrix twice, and lack or add the model's prefix."""
-    changed, state, prefix = {}, lm.model.state_dict(), f"{lm.model.base_model_prefix}."
+    changed, state, prefix = dict[str, Tensor](), lm.model.state_dict(), f"{lm.model.base_model_prefix}."
     for name in names:
         tied = {key: t for key, t in state.items() if t.data_ptr() == lm.parameters[name].data_ptr()}
         found = {

@@ -27,7 +27,7 @@ def build_statistics(need: StatisticsNeed, revision: Revision, progress: Progres
     rows = ordinary_rows(revision, need.corpus)
     lm = revision.load()
     moments, tokens = second_moments(lm, rows, need.layers, progress)
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for done, layer in enumerate(need.layers):
         progress("inverting key statistics", done, len(need.layers))
         own = {str(layer): moments.pop(layer)}
