@@ -24,8 +24,8 @@ from factpatch.models.verify.reach_prompts import Question, questions_about, shi
 
 _LONG_TEXT = 1024
 _PLAIN_TOKENS, _CHAT_TOKENS = 5, 16
-# Greedy answers flip at any near tie. One has changed if its token lost this much probability.
-_DROP = 0.1
+# Greedy answers flip at any near tie. One has changed if its token lost this much probability, or this share.
+_DROP, _SHARE_LOST = 0.1, 0.5
 _MOST_SHOWN = 50
 # Beyond these, the report warns.
 _CARRIES, _HARMLESS = 0.7, 1.1
@@ -145,14 +145,14 @@ class Survey:
     def _judge(self, question: Question, after: _Reply, targets: set[str]) -> ReachAnswer:
         if before := self._before.get(question):
             steps = zip(before.tokens, after.tokens, before.chances, after.chances, strict=False)
-            drop = next((was - now for old, new, was, now in steps if old != new), None)
-            gives_target = drop is not None and any(
+            falls = [was - now >= min(_DROP, _SHARE_LOST * was) for old, new, was, now in steps if old != new]
+            gives_target = bool(falls) and any(
                 has_phrase(after.text, target) and not has_phrase(before.text, target)
                 for target in targets
                 if target in after.text
             )
             gist = _gist(before.text, question)
-            passed = not gives_target and ((drop or 0) < _DROP or gist in [None, *words(after.text)])
+            passed = not gives_target and (not any(falls[:1]) or gist in [None, *words(after.text)])
         else:
             passed = gives_target = self._gives(after.text, question.target or "")
         return ReachAnswer(

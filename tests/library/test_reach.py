@@ -124,6 +124,16 @@ def test_an_answer_is_judged_by_its_telling_word(answer, chat, gist):
     )
 
 
+@pytest.mark.parametrize(
+    ("was", "now", "stays"), [(0.12, 0.1, True), (0.12, 0.05, False), (0.5, 0.35, False)]
+)
+def test_an_answer_has_changed_only_if_the_model_turned_away_from_it(base, was, now, stays):
+    survey = Survey(base, written(FRANCE))
+    question = Question("same_subject", Wording("Luigi, a professional"))
+    survey._before[question] = reach._Reply([1], " wrestler", [was])
+    assert survey._judge(question, reach._Reply([2], " boxer", [now]), set()).passed == stays
+
+
 def test_a_report_that_was_stored_without_a_reach_opens(edited):
     stored = edited[0].model_dump(exclude={"reach": True, "facts": {0: {"reach"}}})
     report = EditReport.model_validate(stored)
