@@ -1,33 +1,16 @@
 """What a model's matrices read, with no more of the model run than it takes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.linear import Projection
+from factpatch.models.lm.linear import input_of as input_of
 from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import Example
-
-
-class _Read(Exception):
-    """Ends a pass early."""
-
-
-def input_of(projection: Projection, run: Callable[[], object]) -> Tensor:
-    """[tokens, width], in float32. The run stops there."""
-    read = list[Tensor]()
-
-    def stop(_: object, inputs: tuple[Tensor]) -> None:
-        read.append(inputs[0].flatten(0, -2).float())
-        raise _Read
-
-    with projection.register_forward_pre_hook(stop), suppress(_Read):
-        run()
-    return read[0]
+from factpatch.models.lm.tree import Tree
 
 
 @torch.no_grad()
@@ -41,7 +24,7 @@ def mlp_inputs(
 
     def work(batch: list[Example]) -> list[Tensor]:
         tree = Tree([[*row.prompt, *row.labels] for row in batch])
-        forward = TreePass(lm, tree)
+        forward = lm.forward(tree)
         with lm.reduced_precision():
             read = input_of(mlp_entry(lm, layer), forward.run)
         return [read[forward.at(p[len(row.prompt) - 1 :])] for row, p in zip(batch, tree.paths, strict=True)]

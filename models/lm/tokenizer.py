@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +16,14 @@ from factpatch.models.specs.text import separator
 
 Message = Mapping[str, str]
 _SLOT = re.compile("\ue000(\\d+)\ue001")
+PINNED_DATE = datetime(2024, 7, 26)
+"""What a template is told that today is, so that a proved prompt stays the same. It is Llama's default."""
+# It hides the function of that name, which transformers does not let a caller replace.
+_DATE_MACRO = (
+    "{% macro strftime_now(format) %}{% set date = namespace(text=format) %}"
+    "{% for code in date_parts %}{% set date.text = date.text.replace(code, date_parts[code]) %}{% endfor %}"
+    "{{ date.text }}{% endmacro %}\n"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Tokenizer:
             raise Refusal("slow-tokenizer", "The tokenizer gives no offsets. Save it with a tokenizer.json.")
         self.backend = backend
         self.has_chat = bool(backend.chat_template)
+        self._date = PINNED_DATE
         self._specials = [token.content for token in backend.added_tokens_decoder.values() if token.special]
         bare, whole = self._encode("a")[0], backend("a")["input_ids"]
         self.opening: list[int] = whole[: whole.index(bare[0])]
@@ -50,14 +61,14 @@ class Tokenizer:
         tokens, starts = self._encode(text)
         return Prompt(text, self.opening + tokens, [0] * len(self.opening) + starts)
 
-    def chat(self, messages: Sequence[Message]) -> Prompt:
+    def chat(self, messages: Sequence[Message], *, thinking: bool = False) -> Prompt:
         """The messages in the model's template, up to the start of its answer."""
         slots = [{**message, "content": f"\ue000{i}\ue001"} for i, message in enumerate(messages)]
         # Template text and message numbers, in turn.
-        pieces = _SLOT.split(self._render(slots))
+        pieces = _SLOT.split(self._render(slots, thinking=thinking))
         texts = [messages[int(piece)]["content"] if i % 2 else piece for i, piece in enumerate(pieces)]
         if not any(special in message["content"] for message in messages for special in self._specials):
-            text = self._render(messages)
+            text = self._render(messages, thinking=thinking)
             end = len(text) - len(texts[-1])
             offset = max(0, text.rfind(messages[-1]["content"].strip(), 0, end))
             return Prompt(text, *self._encode(text, literal=False), offset, chat=True)
@@ -132,6 +143,25 @@ class Tokenizer:
         return token
 
     @cached_property
+    def opens_reasoning(self) -> bool:
+        """Whether the template leaves a reasoning block open when told not to. `chat` then closes it."""
+        with suppress(Refusal):
+            return self._apply([{"role": "user", "content": "Hello"}]).rstrip().endswith("<think>")
+        return False
+
+    @cached_property
+    def prints_date(self) -> bool:
+        return self.has_chat and "strftime_now" in self.backend.get_chat_template()
+
+    @contextmanager
+    def dated(self, date: datetime) -> Iterator[None]:
+        usual, self._date = self._date, date
+        try:
+            yield
+        finally:
+            self._date = usual
+
+    @cached_property
     def _takes_system_role(self) -> bool:
         try:
             turns = [{"role": "system", "content": "\ue0000\ue001"}, {"role": "user", "content": "Hello"}]
@@ -139,13 +169,29 @@ class Tokenizer:
         except Refusal:
             return False
 
-    def _render(self, messages: Sequence[Message], *, answer: bool = True) -> str:
+    def _render(self, messages: Sequence[Message], *, answer: bool = True, thinking: bool = False) -> str:
+        text = self._apply(messages, answer=answer, thinking=thinking)
+        if answer and not thinking and self.opens_reasoning:
+            # Or a fact would be written and proved as the first words of the reasoning.
+            text += "\n</think>\n\n" if text.endswith("\n") else "</think>"
+        return text
+
+    def _apply(self, messages: Sequence[Message], *, answer: bool = True, thinking: bool = False) -> str:
         if not self.has_chat:
             message = "This model has no chat template. Ask for a plain completion."
             raise Refusal("no-chat-template", message, field="messages")
+        dated: dict[str, Any] = {}
+        if self.prints_date:
+            template = self.backend.get_chat_template()
+            parts = {code: self._date.strftime(code) for code in re.findall("%-?[A-Za-z]", template)}
+            dated = {"chat_template": _DATE_MACRO + template, "date_parts": parts}
         try:
             text: str = self.backend.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=answer, enable_thinking=False
+                list(messages),
+                tokenize=False,
+                add_generation_prompt=answer,
+                enable_thinking=thinking,
+                **dated,
             )
         except TemplateError as error:
             message = f"The model's chat template refuses these messages: {error}"

@@ -1,6 +1,7 @@
 """The one place that writes to a model's weights."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 import torch
@@ -43,7 +44,17 @@ class Weights:
         if digests[: len(self._summed)] != self._summed:
             self._stale |= self._sums.keys()
             self._sums, self._summed = {}, []
-        for patch in patches[len(self._summed) :]:
+        self.add(patches[len(self._summed) :], draft)
+
+    @property
+    def summed(self) -> list[str]:
+        """The digests of the patches that `add` goes on from."""
+        return list(self._summed)
+
+    def add(self, patches: Sequence[Patch], draft: Patch | None = None) -> None:
+        """Hold these on top of those that are summed."""
+        self.held = None
+        for patch in filter(lambda patch: patch.names, patches):
             sums = {name: self._add(name, patch) for name in patch.names}
             self._stale |= patch.names
             self._sums |= sums
@@ -63,7 +74,20 @@ class Weights:
             elif name in self._pristine:
                 self._write(name, self._pristine[name])
             self._stale.remove(name)
-        self.held = hash(tuple(digests)), draft if draft.names else None
+        self.held = hash(tuple(self._summed)), draft if draft.names else None
+
+    @contextmanager
+    def replaced(self, values: Iterable[tuple[str, Tensor]]) -> Iterator[None]:
+        """Hold these values meanwhile, such as rounded ones. Do not call `set` or `base` inside."""
+        kept: dict[str, Tensor] = {}
+        try:
+            for name, value in values:
+                kept.setdefault(name, self._parameters[name].to("cpu", copy=True))
+                self._write(name, value)
+            yield
+        finally:
+            for name, value in kept.items():
+                self._write(name, value)
 
     def are_finite(self) -> bool:
         return all(bool(self._parameters[name].isfinite().all()) for name in self._pristine)
