@@ -30,13 +30,14 @@ def parser(
     made.add_argument(
         "--start", type=int, default=0, help="the first record; tune on later ones than you report"
     )
+    made.add_argument("--forward", choices=["packed", "plain"], help="in place of the model's own pass")
     return made
 
 
 def open_model(args: argparse.Namespace) -> LocalSupplies:
     configure()
     folder = Path(args.model) if Path(args.model).is_dir() else loading.download(args.model)
-    return LocalSupplies(loading.load(folder), args.cache)
+    return LocalSupplies(loading.load(folder, forward=args.forward), args.cache)
 
 
 def percent(values: Sequence[float]) -> float | None:

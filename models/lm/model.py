@@ -129,18 +129,23 @@ class LanguageModel:
         _, _, self.width, self.key_width, self.vocabulary = self.shape
 
         self._take(forward or ("packed" if self.architecture.packs else "plain"))
-        if self.device.type == "meta":
-            return
+        if self.device.type != "meta":
+            self._try(trusted=forward is not None)
+
+    def _try(self, *, trusted: bool) -> None:
         if not self.architecture.known:
             with checking.trying(self):
                 gives_tuples = checking.gives_tuples(self)
                 for recorder in self._recorders:
                     recorder.gives_tuple = gives_tuples
-                if forward is None:
-                    checking.require_plain(self, _eager(model))
+                if not trusted:
+                    checking.require_plain(self, _eager(self.model))
                 self.architecture = checking.examined(self)
-        elif forward is None and self.forward_pass == "packed" and not checking.packs(self, _eager(model)):
+        elif not trusted and self.forward_pass == "packed" and not checking.packs(self, _eager(self.model)):
             self._take("plain")
+        # The model's owner may still write to its weights.
+        for projection in self.projections.values():
+            projection.forget()
 
     def _open_ends(self) -> None:
         """Sets apart what comes before the blocks, and what comes after them."""
