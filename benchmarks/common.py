@@ -37,7 +37,7 @@ def parser(
 def open_model(args: argparse.Namespace) -> LocalSupplies:
     configure()
     folder = Path(args.model) if Path(args.model).is_dir() else loading.download(args.model)
-    return LocalSupplies(loading.load(folder, forward=args.forward), args.cache)
+    return LocalSupplies(loading.load(folder, forward=vars(args).get("forward")), args.cache)
 
 
 def percent(values: Sequence[float]) -> float | None:

@@ -20,7 +20,7 @@ from factpatch.models.specs.base import Refusal
 if TYPE_CHECKING:
     from factpatch.models.lm.model import LanguageModel
 
-# As shares of the logits' spread. Rounding gives a tenth of the first, and half of the second.
+# As shares of the logits' spread. Rounding gives GPT-2 0.00002 in float32, and 0.07 in bfloat16.
 _FULL_PRECISION, _HALF_PRECISION = 0.003, 0.15
 _TEXT = "The river that runs through the old town is wide, and it freezes over in most winters."
 

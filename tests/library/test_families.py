@@ -1,6 +1,7 @@
 """Each family against transformers' own call, and the choice between the two passes."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 import torch
@@ -170,6 +171,20 @@ def test_a_long_prompt_is_read_in_chunks_to_the_same_end(family, monkeypatch):
     with hooked({lm.down(0): lambda key, _: read.append(len(key))}):
         assert generate(lm, [job]) == expected
     assert max(read) == 16
+
+
+@pytest.mark.parametrize("forward", ["packed", "plain"])
+def test_a_prompts_memory_grows_no_faster_than_its_length(forward):
+    lm, _ = random_model("llama", forward=forward, max_position_embeddings=16_384, num_hidden_layers=1)
+
+    def peak(length):
+        with torch.profiler.profile(profile_memory=True) as profile:
+            generate(lm, [Decoding([5 + index % 200 for index in range(length)], 2)])
+        changes = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+        return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda e: e.start_ns())))
+
+    print(forward, [peak(n) >> 20 for n in (2000, 4000, 8000, 16000)])
+    assert peak(16_000) < 2.2 * peak(8000)
 
 
 @pytest.mark.parametrize("forward", ["packed", "plain"])
