@@ -54,7 +54,7 @@ class LocalSupplies:
             self.artifacts[name] = build(need, revision, self.progress, reference=reference)
             if path := self._path(name):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.with_suffix(".part").write_bytes(self.artifacts[name].to_bytes())
+                self.artifacts[name].save(path.with_suffix(".part"))
                 path.with_suffix(".part").replace(path)
         return self.artifacts[name]
 
@@ -88,7 +88,7 @@ class LocalSupplies:
 
     def _find(self, name: str) -> Artifact | None:
         if name not in self.artifacts and (path := self._path(name)) and path.is_file():
-            self.artifacts[name] = Artifact.from_bytes(path.read_bytes())
+            self.artifacts[name] = Artifact.from_file(path)
         return self.artifacts.get(name)
 
 

@@ -83,6 +83,7 @@ def run(attempt: Attempt) -> None:
     # Only now, since the error's traceback holds the work's tensors.
     if out_of_memory:
         worker.loaded.shed()
+    worker.loaded.after_job()
     # Or one outage would use up the attempts of every queued job.
     while unreachable and not worker.store.blobs.answers() and not worker.stopping.wait(_PROBE_SECONDS):
         log.warning("Waiting for the artifacts to answer")

@@ -21,7 +21,7 @@ class ExportRequest(Spec):
     """For the GGUF formats: the path of the base's GGUF file, under the model roots."""
     rounding: Rounding | None = None
     """Prove a checkpoint or a LoRA adapter as it will be rounded later. The files stay the same.
-    By default bfloat16, if the base is in that."""
+    By default the base's own type, if that has 16 bits."""
 
     @model_validator(mode="after")
     def _fields_fit_the_format(self) -> Self:

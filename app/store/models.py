@@ -113,7 +113,7 @@ def pin(session: Session, job: JobRow, checkpoint: CheckpointInfo) -> None:
     """Ends a registration: the checkpoint becomes revision 0."""
     model = get(session, job.model)
     digest = checkpoint.digests.combined
-    model.checkpoint, model.digest, model.head = checkpoint.model_dump(mode="json"), digest, 0
+    model.checkpoint, model.digest, model.head = checkpoint.stored(), digest, 0
     health = RevisionHealth(base_perplexity=1, retained=None, facts=dict.fromkeys(get_args(FactStatus), 0))
     made = {"job": job.id, "author": job.author, "health": health.model_dump()}
     session.add(

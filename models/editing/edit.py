@@ -34,6 +34,7 @@ from factpatch.models.verify.gates import gate_perplexity, reach_gates, reason, 
 from factpatch.models.verify.reach import Survey, reach_warnings
 from factpatch.models.verify.side_effects import neighbor_answers, paraphrases_held, tallies
 from factpatch.models.verify.suites import Exam
+from factpatch.models.verify.templates import template_warnings
 from factpatch.models.versions import versions
 
 
@@ -113,6 +114,7 @@ def _edit(
         checks = [*checks, *reach_gates(reach, spec.checks), *suite_gates(tested)]
 
     lm = proof.edited.load()
+    templated = template_warnings(lm, [f for f in facts if after[f.identity].holds], spec.checks, progress)
     missed = {identity for identity in distinct if not after[identity].holds}
     rivals = [fact for fact in parent.facts if fact.identity in missed]
     outlasting = {
@@ -165,7 +167,12 @@ def _edit(
         locality=fmean(spared) if spared else None,
         reach=reach,
         suites=tested,
-        warnings=[*reach_warnings(reach), *_warnings(spec, reports), *_departures(parent, writers)],
+        warnings=[
+            *reach_warnings(reach),
+            *_warnings(spec, reports),
+            *templated,
+            *_departures(parent, writers),
+        ],
         options={editor.name: settings.model_dump(mode="json") for editor, _, settings in writers},
         seed=spec.options.seed,
         versions=versions(),
@@ -176,6 +183,7 @@ def _edit(
 def _route(
     parent: Revision, facts: Sequence[Fact], spec: EditSpec, editor: Editor | None, how: Try
 ) -> list[WrittenFact]:
+    editor = EDITORS["unke"] if how == "unke" else editor
     options = None if how == "memit" else spec.options
     return route(facts, editor, spec.system_prompt, has_chat=parent.lm.tokenizer.has_chat, options=options)
 

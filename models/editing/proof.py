@@ -104,6 +104,9 @@ def _drafts(
         watched += [f for f in (*rechecked, *parent.lost[-_MOST_RECOVERED:]) if f.identity not in seen]
     rewritten = frozenset[str]()
     for attempt in range(retries + 1):
+        for editor, settings, own in plan.steps(facts):
+            if limits.rounding and editor.against_rounding:
+                draft = draft.drafting(editor.against_rounding(draft, own, settings, limits.rounding))
         lm = draft.load()
         answers = ask(lm, watched, limits, progress, give_up="when missed", strict=strict)
         if limits.rounding:

@@ -9,6 +9,7 @@ from factpatch.models.memory import Part, of_changes
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Spec
+from factpatch.models.specs.edits import Rounding
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import Options
 
@@ -41,6 +42,8 @@ class Editor:
     _: KW_ONLY
     broader: Callable[[Any], Spec] | None = None
     """Settings for another try by `auto`, when an edit carries too little or changes too much."""
+    against_rounding: Callable[[Revision, Sequence[WrittenFact], Any, Rounding], Patch] | None = None
+    """A further patch for facts that it has just written, where they are to be proved under a rounding."""
     order: int = 0
     """Where several editors write into one patch, the lowest goes first."""
     needs_training: bool = False

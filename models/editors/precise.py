@@ -14,6 +14,7 @@ import torch
 
 from factpatch.models.editors.base import Editor
 from factpatch.models.editors.neurons.answers import Trigger
+from factpatch.models.editors.neurons.firming import firmed
 from factpatch.models.editors.neurons.head import has_tag_head, head_taken_over, new_codes
 from factpatch.models.editors.neurons.outputs import answer_outputs
 from factpatch.models.editors.neurons.relations import topics_by_states
@@ -106,6 +107,7 @@ EDITOR = Editor(
     resolve=precise_settings,
     stronger=PreciseSettings.stronger,
     broader=PreciseSettings.broader,
+    against_rounding=firmed,
     needs_subject=True,
     # It reads the states that the other editors change.
     order=2,

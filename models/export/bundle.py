@@ -59,7 +59,7 @@ def _neurons_fit(lm: LanguageModel, neurons: Owners) -> bool:
     return all(
         type(layer) is type(index) is int
         and 0 <= layer < lm.depth
-        and 0 <= index < lm.key_width
+        and 0 <= index < lm.key_width_at(layer)
         and all(isinstance(fact, str) for fact in facts)
         for (layer, index), facts in neurons.items()
     )
@@ -70,5 +70,8 @@ def _sites_fit(lm: LanguageModel, sites: Sites) -> bool:
     return (
         all(isinstance(fact, str) for facts in sites.facts for fact in facts)
         and sites.values.shape == (rows, lm.width)
-        and all(keys.shape == (rows, lm.key_width) and keys.isfinite().all() for keys in sites.keys.values())
+        and all(
+            0 <= layer < lm.depth and keys.shape == (rows, lm.key_width_at(layer)) and keys.isfinite().all()
+            for layer, keys in sites.keys.items()
+        )
     )

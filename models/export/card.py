@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Sequence
 
+from factpatch.models.lm.tokenizer import PINNED_DATE, Tokenizer
 from factpatch.models.specs.exports import (
     GGUF_ADAPTER,
     MANIFEST,
@@ -41,16 +43,23 @@ The adapter is fitted to the rounding of one GGUF file. Use it only with that fi
     "bundle": "Send the ZIP file to `POST /models/{name}/import` of a factpatch that has the same base.",
 }
 _LIBRARIES = {"lora": "peft", "gguf": "gguf", "gguf-lora": "gguf"}
-_NO_THINKING = (
-    'The facts were proved with thinking off. Send `"chat_template_kwargs": {"enable_thinking": false}` '
-    'to vLLM or llama.cpp, and `"think": false` to Ollama.'
-)
+
+
+def template_notes(tokenizer: Tokenizer) -> list[str]:
+    """What a server must do to ask as the proof did."""
+    notes = {
+        'The facts were proved with thinking off. Send `"chat_template_kwargs": {"enable_thinking": false}` '
+        'to vLLM or llama.cpp, and `"think": false` to Ollama.': "enable_thinking"
+        in str(tokenizer.backend.chat_template),
+        "The facts were proved with the template's reasoning block closed. Append `</think>` to the prompt.": tokenizer.opens_reasoning,
+        f"The chat template prints the date. The facts were proved with it pinned to {PINNED_DATE:%Y-%m-%d}.": tokenizer.prints_date,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def model_card(
-    manifest: Manifest, format: ExportFormat, proof: ExportProof | None = None, *, thinks: bool = False
+    manifest: Manifest, format: ExportFormat, proof: ExportProof | None = None, notes: Sequence[str] = ()
 ) -> str:
-    """`thinks` says that the chat template has a switch for reasoning."""
     header = {"library_name": _LIBRARIES.get(format, "transformers"), "tags": ["knowledge-editing"]}
     if manifest.hub_commit:
         header["base_model"] = manifest.base
@@ -67,7 +76,7 @@ def model_card(
         f"| Perplexity against the base | {f'{perplexity:.3f}' if perplexity else 'not measured'} |",
         "## Use",
         _USE[format],
-        *[_NO_THINKING] * thinks,
+        *notes,
         *(["## Proof", _proof(proof)] if proof else []),
         "## Edits",
         f"Each edit with its active facts. `{MANIFEST}` has them in full." if manifest.edits else "None.",

@@ -135,7 +135,7 @@ def _layouts(lm: LanguageModel, name: str, stored: str, count: int, known: dict[
     if name.endswith(".bias") and (weight := known.get(f"{name.removesuffix('.bias')}.weight")):
         orders = [weight.rows]
     elif projection and "attn" in stored:
-        config = lm.config.get_text_config()
+        config = lm.config
         for heads in {config.num_attention_heads, getattr(config, "num_key_value_heads", None) or 1}:
             # The two halves of a rotary head are interleaved, and NeoX's queries, keys and values parted.
             orders += [rows.view(heads, 2, -1).transpose(1, 2).flatten()] if size % (2 * heads) == 0 else []

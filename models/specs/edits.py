@@ -15,7 +15,7 @@ from factpatch.models.specs.options import (
 from factpatch.models.specs.suites import SuiteReport
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Rounding = Literal["bfloat16", "8bit", "4bit"]
+Rounding = Literal["float16", "bfloat16", "8bit", "4bit"]
 
 
 class Checks(Spec):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from factpatch.models.lm.devices import DTYPES
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.edits import Rounding
 
@@ -15,9 +16,9 @@ _BLOCK = 32
 def rounded_values(lm: LanguageModel, rounding: Rounding) -> Iterator[tuple[str, Tensor]]:
     """For `Weights.replaced`: all the weights that are loaded, the edited ones too."""
     for name, weight in lm.parameters.items():
-        if rounding == "bfloat16":
+        if rounding in DTYPES:
             # What stays the same needs no copy, and in a base of that type only the edits change.
-            if not torch.equal(coarse := weight.bfloat16().to(weight), weight):
+            if not torch.equal(coarse := weight.to(DTYPES[rounding]).to(weight), weight):
                 yield name, coarse
         elif weight.dim() == 2:
             # Quantisers give the embeddings and the head more bits, and leave norms and biases alone.

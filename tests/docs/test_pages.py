@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import tables
 from factpatch.app.settings import Settings
-from factpatch.models.lm.architectures import ARCHITECTURES
+from factpatch.models.lm.architectures import ARCHITECTURES, WRAPPERS
 from tests.docs.manual import PAGES, README, ROOT, prose, read
 
 
@@ -38,7 +38,7 @@ def test_the_manual_stays_short():
 
 def test_every_setting_and_architecture_is_named():
     named = set(re.findall(r"`(\w+)`", "".join(map(prose, PAGES))))
-    assert {name.upper() for name in Settings.model_fields} | set(ARCHITECTURES) <= named
+    assert {name.upper() for name in Settings.model_fields} | {*ARCHITECTURES, *WRAPPERS} <= named
 
 
 def test_the_benchmarks_page_shows_every_figure_file_as_it_is():

@@ -14,9 +14,9 @@ from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
-from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.exports import ExportedFact
 from tests.library.helpers import FRANCE, SPAIN, committed, same_weights, snapshot, tiny
+from tests.library.test_precise import spec
 from tests.llama_cpp import converted, llama_server, quantised
 from tests.tiny import TEMPLATE, tiny_model
 
@@ -39,7 +39,7 @@ def base():
 @pytest.fixture(scope="module")
 def precise(base):
     """It rewrites neurons and an attention head, whose rows the converter reorders."""
-    revision = committed(base, EditSpec(facts=[FRANCE, SPAIN], method="precise", checks=NO_GATES))[1]
+    revision = committed(base, spec(base.supplies, FRANCE, SPAIN))[1]
     assert len(revision.facts) == 2 and any("k_proj" in name for name in revision.patches[0].names)
     return revision
 

@@ -7,20 +7,22 @@ from factpatch.app.schemas.exports import ExportRequest, ExportResult
 from factpatch.app.store import exports, lineage
 from factpatch.app.store.folder import demand_room
 from factpatch.app.store.lineage import Weights
-from factpatch.models.export.card import model_card
+from factpatch.models.export.card import model_card, template_notes
 from factpatch.models.export.run import Exporter, Written
 from factpatch.models.history import merged
 from factpatch.models.lm.patch import Patch
 from factpatch.models.memory import Part
 from factpatch.models.progress import Progress
+from factpatch.models.specs import pinning
+from factpatch.models.specs.edits import Rounding
 from factpatch.models.specs.exports import BUNDLED_PATCH, MANIFEST, Manifest
 from factpatch.models.versions import versions
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.estimates import of_models
 from factpatch.workers.supplies import opened, weights_of
 
-# transformers fills shards up to 50 GB, but for their last tensor.
-_FULL_SHARD = 45 * 10**9
+# A server loads a checkpoint in the type that its config declares, whatever the worker's was.
+_LOADED_IN: dict[str, Rounding] = {"bfloat16": "bfloat16", "float16": "float16"}
 
 
 def run(attempt: Attempt) -> None:
@@ -31,18 +33,18 @@ def run(attempt: Attempt) -> None:
     with store.blobs.scratch() as folder, store.blobs.scratch() as outbox:
         attempt.progress("writing", 0, 1)
         if format == "bundle":
-            content, written, thinks = _one_patch(attempt, weights).to_bytes(), Written(None, None, []), False
+            content, written, notes = _one_patch(attempt, weights).to_bytes(), Written(None, None, []), []
             (folder / BUNDLED_PATCH).write_bytes(content)
             manifest = manifest.model_copy(update={"patch": hashlib.sha256(content).hexdigest()})
         else:
             with opened(attempt, weights) as [revision]:
                 exporter = Exporter(revision, manifest.facts, folder, attempt.progress)
                 written = _write(attempt, weights, manifest, exporter)
-                thinks = "enable_thinking" in str(revision.lm.tokenizer.backend.chat_template)
+                notes = template_notes(revision.lm.tokenizer)
         (folder / MANIFEST).write_text(
             manifest.model_dump_json(indent=2, ensure_ascii=True), encoding="utf-8"
         )
-        card = model_card(manifest, format, written.proof, thinks=thinks)
+        card = model_card(manifest, format, written.proof, notes)
         (folder / "README.md").write_text(card, encoding="utf-8")
         packed = _pack(folder, outbox / "export.zip", attempt.progress)
         size, digest = packed.stat().st_size, store.blobs.adopt(packed)
@@ -64,12 +66,12 @@ def _write(attempt: Attempt, weights: Weights, manifest: Manifest, exporter: Exp
         attempt.worker.loaded.admit(
             [weighed, Part("weights, while they are rounded", weighed.size, on_device=False)]
         )
-    rounding = request.rounding or ("bfloat16" if weights.checkpoint.dtype == "bfloat16" else None)
+    rounding = request.rounding or _LOADED_IN.get(weights.checkpoint.dtype)
     if request.format == "checkpoint":
         # Each shard is on disk twice while it is packed.
-        demand_room(
-            exporter.folder, weighed.size + min(weighed.size, _FULL_SHARD), "Exporting the checkpoint"
-        )
+        assert exporter.revision.lm.origin
+        sizes = [path.stat().st_size for path in pinning.weight_files(exporter.revision.lm.origin.folder)]
+        demand_room(exporter.folder, sum(sizes) + max(sizes), "Exporting the checkpoint")
         return exporter.checkpoint(rounding)
     if request.gguf is None:
         return exporter.adapter(_one_patch(attempt, weights), manifest, rounding)

@@ -21,7 +21,7 @@ from factpatch.models.specs.base import Refusal
 from factpatch.models.statistics.keys import whitener
 
 # At this scale GELU and SiLU are ReLU, and give nothing at all a little below their threshold.
-_GAIN = 40
+GAIN = 40
 # No trained neuron has input weights so many times as long as the usual ones.
 _STEEPEST = 6
 # Of a layer's neurons. The harm rises steeply beyond the first share, so from there on no new fact is begun.
@@ -150,13 +150,13 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
         shares = torch.linalg.solve(inverse[:, gone].double(), wanted).T.float() @ inverse
         spread = at.clone()
         spread[fresh] += shares.index_fill(1, gone, 0)
-    outputs = torch.stack([neuron.output for neuron in new], 1) / (_GAIN * lm.residual_scale)
+    outputs = torch.stack([neuron.output for neuron in new], 1) / (GAIN * lm.residual_scale)
     change = _low_rank(torch.cat([-down[:, chosen], outputs], 1), torch.cat([spread, at]))
     served = {(layer, index): tuple(each.facts) for index, each in zip(chosen.tolist(), new, strict=True)}
     patch = Patch({lm.name(layer, lm.architecture.down): change}, neurons=served)
 
     weights, ones = torch.stack([each.weights for each in new]), torch.stack([each.one for each in new])
-    for (name, start), wanted in zip(lm.neuron_inputs(layer), (_GAIN * weights, ones), strict=False):
+    for (name, start), wanted in zip(lm.neuron_inputs(layer), (GAIN * weights, ones), strict=False):
         patch += with_rows(lm, name, chosen + start, wanted, ones)
     return patch
 

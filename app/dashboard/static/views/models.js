@@ -12,9 +12,9 @@ import { registrationForm } from "../parts/registration.js";
 import { retirementEffects } from "../parts/undoing.js";
 
 export function modelsView({ models }) {
-  const described = ({ checkpoint: c }) =>
+  const described = ({ checkpoint: c, support }) =>
     c &&
-    `${c.architecture}, ${compact(c.parameters)} parameters, ${c.layers} layers${c.chat ? ", chat" : ""}`;
+    `${c.architecture}, ${compact(c.parameters)} parameters, ${c.layers} layers${c.chat ? ", chat" : ""}${support?.forward === "plain" ? ", plain pass" : ""}`;
   const columns = [
     [
       "Model",
