@@ -78,6 +78,11 @@ def measured(supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]
     revision = supplies.after(supplies.revision(), result, patch)
     facts = [ExportedFact(**dict(fact.written())) for fact in result.facts]
     made = {"editor": ", ".join(result.options), "facts": len(facts), "hold": result.counts.held}
+    assert result.reach
+    made |= {
+        "rounding": args.rounding or "none",
+        "other answers stay": round(100 * result.reach.unchanged.share, 1),
+    }
     yield from (made | row for row in served(revision, facts, args))
 
 

@@ -47,14 +47,19 @@ _LIBRARIES = {"lora": "peft", "gguf": "gguf", "gguf-lora": "gguf"}
 
 def template_notes(tokenizer: Tokenizer) -> list[str]:
     """What a server must do to ask as the proof did."""
-    notes = {
-        'The facts were proved with thinking off. Send `"chat_template_kwargs": {"enable_thinking": false}` '
-        'to vLLM or llama.cpp, and `"think": false` to Ollama.': "enable_thinking"
-        in str(tokenizer.backend.chat_template),
-        "The facts were proved with the template's reasoning block closed. Append `</think>` to the prompt.": tokenizer.opens_reasoning,
-        f"The chat template prints the date. The facts were proved with it pinned to {PINNED_DATE:%Y-%m-%d}.": tokenizer.prints_date,
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = []
+    if "enable_thinking" in str(tokenizer.backend.chat_template):
+        notes.append(
+            'The facts were proved with thinking off. Send `"think": false` to Ollama, and '
+            '`"chat_template_kwargs": {"enable_thinking": false}` to vLLM or llama.cpp.'
+        )
+    if tokenizer.opens_reasoning:
+        notes.append(
+            "The facts were proved with the reasoning block closed. Append `</think>` to the prompt."
+        )
+    if tokenizer.prints_date:
+        notes.append(f"The chat template prints the date. The facts were proved on {PINNED_DATE:%Y-%m-%d}.")
+    return notes
 
 
 def model_card(

@@ -7,6 +7,9 @@ import httpx
 import pytest
 import torch
 
+from factpatch.models.editors.neurons.firming import firmed
+from factpatch.models.editors.neurons.rewiring import owners
+from factpatch.models.editors.neurons.settings import precise_settings
 from factpatch.models.export.gguf_base import GgufFile, slots_in
 from factpatch.models.export.modelfile import write_modelfile
 from factpatch.models.export.run import Exporter
@@ -15,8 +18,9 @@ from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.exports import ExportedFact
-from tests.library.helpers import FRANCE, SPAIN, committed, same_weights, snapshot, tiny
-from tests.library.test_precise import spec
+from factpatch.models.specs.options import PreciseOptions
+from tests.library.helpers import FRANCE, SPAIN, committed, easy, same_weights, snapshot, tiny
+from tests.library.test_precise import CORPUS, spec
 from tests.llama_cpp import converted, llama_server, quantised
 from tests.tiny import TEMPLATE, tiny_model
 
@@ -134,12 +138,31 @@ def test_a_file_of_another_model_is_refused_with_the_cause(base, precise, f16, q
             slots_in(GgufFile(path), base.load(), silent)
 
 
-def test_a_dense_change_becomes_an_adapter_of_the_least_rank_that_holds_its_facts(precise, f16, tmp_path):
-    dense = Patch(dense={name: b @ a for name, (b, a) in precise.patches[0].low_rank.items()})
-    norm = Patch(dense={"model.layers.0.input_layernorm.weight": torch.full([64], 1e-4)})
-    written, _ = exported(replace(precise, patches=[dense + norm]), f16, tmp_path, adapter=True)
-    assert written.proof.held == 2
+def test_a_dense_change_is_fitted_at_the_least_rank_that_holds_its_facts(base, f16, tmp_path):
+    memit = committed(base, easy(FRANCE))[1]
+    # In front of the edit's own directions come 20 larger ones, which read only neurons that are silent.
+    dense = {name: b @ a for name, (b, a) in memit.patches[0].low_rank.items()}
+    for layer in (0, 1):
+        up, down = (base.lm.name(layer, f"mlp.{part}_proj") for part in ("up", "down"))
+        dense[up] = torch.zeros(256, 64)
+        dense[up][:20] = -base.lm.weights.base(up)[:20]
+        dense[down] = dense[down] + 100 * torch.eye(64, 256) * (torch.arange(256) < 20)
+    dense["model.layers.0.input_layernorm.weight"] = torch.full([64], 1e-4)
+    written, _ = exported(replace(memit, patches=[Patch(dense=dense)]), f16, tmp_path, adapter=True)
+    assert written.proof.held == 1
     assert "fit of rank 32 to the revision's dense changes, without those of 1 norms" in written.warnings[0]
+
+
+def test_firming_raises_the_hints_of_a_fact_once_and_changes_nothing_else(precise):
+    settings = precise_settings(precise, PreciseOptions(corpus=precise.supplies.add_text(CORPUS)))
+    spain = precise.facts[1]
+    firm = firmed(precise, [spain], settings, "4bit")
+    for name, (b, _) in firm.low_rank.items():
+        layer, rows = int(name.split(".")[2]), b[:, 0].nonzero()[:, 0].tolist()
+        assert "gate_proj" in name and layer < settings.tag_layer and b.min() == 0
+        assert all(owners(precise)[layer, row] == (spain.identity,) for row in rows)
+    again = firmed(precise.drafting(firm), [spain], settings, "4bit")
+    assert firm.names and all(b.max() < 0.1 for b, _ in again.low_rank.values())
 
 
 @pytest.mark.parametrize(

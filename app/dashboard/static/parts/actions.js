@@ -111,7 +111,12 @@ function exportRevision(model, { number }) {
   const send = () =>
     started(
       "/exports",
-      given({ model: refOf(model, number), format: format.value, gguf: offered(gguf), rounding: offered(rounding) }),
+      given({
+        model: refOf(model, number),
+        format: format.value,
+        gguf: offered(gguf),
+        rounding: offered(rounding),
+      }),
     );
   dialog(
     `Export ${refOf(model, number)}`,

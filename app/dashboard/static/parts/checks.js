@@ -2,7 +2,17 @@
 
 import { h } from "../lib/dom.js";
 import { count, percent, times, words } from "../lib/format.js";
-import { checkbox, field, fields, input, names, numberInput, numberOf, select, ticked } from "../lib/forms.js";
+import {
+  checkbox,
+  field,
+  fields,
+  input,
+  names,
+  numberInput,
+  numberOf,
+  select,
+  ticked,
+} from "../lib/forms.js";
 import { choicesOf, propertyOf } from "../lib/schema.js";
 import { table } from "../lib/tables.js";
 import { badge, muted } from "../lib/ui.js";

@@ -23,7 +23,11 @@ export function suiteCard(report) {
   ];
   return card(
     [`Suite ${report.suite}`, suiteBadge(report)],
-    h("p", `${passing(report)}.`, failed > failures.length && ` The first ${failures.length} failures are shown.`),
+    h(
+      "p",
+      `${passing(report)}.`,
+      failed > failures.length && ` The first ${failures.length} failures are shown.`,
+    ),
     failed > 0 && table(columns, failures),
   );
 }

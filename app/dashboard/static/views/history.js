@@ -6,8 +6,8 @@ import { clipped, count, NONE, number, percent, plural, times } from "../lib/for
 import { forPeople } from "../lib/messages.js";
 import { pagedTable, table } from "../lib/tables.js";
 import {
-  button,
   badge,
+  button,
   card,
   columns,
   empty,
