@@ -30,7 +30,7 @@ class Bundle:
 
     @property
     def facts(self) -> list[ExportedFact]:
-        return [fact for edit in self.manifest.edits for fact in edit.facts]
+        return self.manifest.facts
 
 
 def read(file: IO[bytes]) -> Bundle:

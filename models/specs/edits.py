@@ -37,7 +37,7 @@ class Checks(Spec):
     """The ROUGE-L F1 at which a passage holds, if it also has every name and number."""
     rounding: Rounding | None = None
     """A fact that is written holds only if it also does with all the weights rounded so."""
-    suites: list[Phrase] = Field(default_factory=list)
+    suites: tuple[Phrase, ...] = ()
     """The model's test suites that must pass. Only edits have it."""
 
 

@@ -68,9 +68,9 @@ def _write(attempt: Attempt, weights: Weights, manifest: Manifest, exporter: Exp
         )
     rounding = request.rounding or _LOADED_IN.get(weights.checkpoint.dtype)
     if request.format == "checkpoint":
-        # Each shard is on disk twice while it is packed.
         assert exporter.revision.lm.origin
         sizes = [path.stat().st_size for path in pinning.weight_files(exporter.revision.lm.origin.folder)]
+        # Each shard is on disk twice while it is packed.
         demand_room(exporter.folder, sum(sizes) + max(sizes), "Exporting the checkpoint")
         return exporter.checkpoint(rounding)
     if request.gguf is None:
