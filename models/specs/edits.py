@@ -15,7 +15,7 @@ from factpatch.models.specs.options import (
 from factpatch.models.specs.suites import SuiteReport
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Rounding = Literal["bfloat16", "8bit", "4bit"]
+Rounding = Literal["float16", "bfloat16", "8bit", "4bit"]
 
 
 class Checks(Spec):
@@ -37,7 +37,7 @@ class Checks(Spec):
     """The ROUGE-L F1 at which a passage holds, if it also has every name and number."""
     rounding: Rounding | None = None
     """A fact that is written holds only if it also does with all the weights rounded so."""
-    suites: list[Phrase] = Field(default_factory=list)
+    suites: tuple[Phrase, ...] = ()
     """The model's test suites that must pass. Only edits have it."""
 
 
