@@ -50,6 +50,9 @@ def test_the_first_run_leads_through_a_failed_registration_to_a_first_edit(visit
     visitor.press("Fill in an example")
     visitor.sees("tiny@0 now says")
     expect(visitor.main.locator("mark")).to_have_text("Eiffel Tower")
+    visitor.open(f"jobs/{site.api.items('/models')[0]['job']}")
+    expect(visitor.card("What applies")).to_contain_text("Packed")
+    expect(visitor.card("What applies")).to_contain_text("MEMIT")
 
 
 def test_a_question_to_a_chat_model_goes_through_its_template(visitor, site, checkpoint):

@@ -1,12 +1,18 @@
 """Each family against transformers' own call, and the choice between the two passes."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 import pytest
 import torch
 
+from factpatch.models.audit import controls
+from factpatch.models.audit.run import audit
 from factpatch.models.editing.edit import edit
+from factpatch.models.editors.base import Rehearsal
+from factpatch.models.editors.registry import EDITORS
+from factpatch.models.editors.unke import unke_settings
 from factpatch.models.lm import decoders
 from factpatch.models.lm.architectures import ARCHITECTURES, WRAPPERS
 from factpatch.models.lm.generation import Decoding, generate
@@ -16,8 +22,12 @@ from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.lm.tree import Tree
+from factpatch.models.probes import probes
+from factpatch.models.specs.audits import AuditSpec
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import NO_GATES, EditSpec
+from factpatch.models.specs.needs import DetectorNeed
+from factpatch.models.specs.options import UnkeOptions
 from tests.library.helpers import FRANCE, tiny
 from tests.library.test_contracts import CORPUS, OPTIONS
 from tests.library.test_model import random_model
@@ -156,6 +166,25 @@ def test_auto_falls_back_to_an_editor_that_applies_and_says_so(family, method, w
     assert not any("experts" in name or ".gate." in name for name in patch.names)
 
 
+@pytest.mark.parametrize(
+    "family", covering(["mixtral", "qwen3_next", "gemma4_text", "llama4_text"], ["mixtral"])
+)
+def test_an_audit_runs_and_rehearses_only_what_applies(family, monkeypatch):
+    brief = partial(unke_settings, options=UnkeOptions(**OPTIONS["unke"]))
+    unke = replace(EDITORS["unke"], rehearsal=Rehearsal(edits=4), resolve=lambda revision, _: brief(revision))
+    monkeypatch.setitem(EDITORS, "unke", unke)
+    monkeypatch.setattr(controls, "probes", lambda split: probes(split)[:100])
+    supplies = tiny(family, taught=False, initializer_range=0.1)
+    need = DetectorNeed() if supplies.lm.architecture.routed else DetectorNeed(editors=["unke"])
+    assert supplies.get(need).summary["rehearsed"] == ["unke"]
+    base = supplies.revision()
+    edited = supplies.after(base, *edit(base, EditSpec(facts=[FRANCE], method="unke", checks=NO_GATES)))
+    spec = AuditSpec(facts=[{"prompt": FRANCE["prompt"], "subject": "France"}], detector_id=supplies.id(need))
+    before, after = (audit(revision, spec, base).facts[0] for revision in (base, edited))
+    assert before.verdict == "unedited"
+    assert after.score != before.score
+
+
 def test_unke_refuses_to_train_routed_experts():
     spec = EditSpec(facts=[FRANCE], method="unke", options={"modules": "mlp"})
     with pytest.raises(Refusal, match="no mlp that every token passes through"):
@@ -183,7 +212,6 @@ def test_a_prompts_memory_grows_no_faster_than_its_length(forward):
         changes = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
         return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda e: e.start_ns())))
 
-    print(forward, [peak(n) >> 20 for n in (2000, 4000, 8000, 16000)])
     assert peak(16_000) < 2.2 * peak(8000)
 
 

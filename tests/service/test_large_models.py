@@ -8,7 +8,9 @@ import weakref
 import pytest
 import torch
 from transformers import AutoConfig
+from typer.testing import CliRunner
 
+from factpatch.app.cli import cli
 from factpatch.app.settings import Settings
 from factpatch.app.store import models
 from factpatch.app.store.blobs import Blobs, Damaged
@@ -132,6 +134,9 @@ def test_a_model_says_which_pass_and_editors_apply(site, api, model, checkpoints
     assert set(shown[hybrid]["checkpoint"]) == set(CheckpointInfo.model_fields) - {"fit"}
     with site.serving(hybrid) as lm:
         assert lm.forward_pass == "plain"
+
+    said = CliRunner().invoke(cli, ["models", "show", routed, "--url", str(api.base_url)]).stdout
+    assert all(part in said for part in ("Forward pass: packed", "Editors: unke", "Not for rome, memit"))
 
     error = site.finish(api.edit(routed))["error"]
     assert error["code"] == "unsupported-editor"
