@@ -6,15 +6,19 @@ from itertools import accumulate
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from factpatch.models.audit import controls
 from factpatch.models.audit.run import audit
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors.base import Rehearsal
+from factpatch.models.editors.hypernetwork.design import Matrix
+from factpatch.models.editors.hypernetwork.signals import read_signals
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.editors.unke import unke_settings
 from factpatch.models.lm import decoders
 from factpatch.models.lm.architectures import ARCHITECTURES, WRAPPERS
+from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.heads import heads_of
 from factpatch.models.lm.linear import input_of
@@ -26,6 +30,7 @@ from factpatch.models.probes import probes
 from factpatch.models.specs.audits import AuditSpec
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import NO_GATES, EditSpec
+from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.needs import DetectorNeed
 from factpatch.models.specs.options import UnkeOptions
 from tests.library.helpers import FRANCE, tiny
@@ -136,6 +141,20 @@ def test_a_change_of_w_times_the_hooks_key_is_what_the_block_adds(family):
     b, a = torch.ones(lm.width, 1), torch.linspace(-1, 1, lm.key_width_at(1))[None]
     lm.weights.set([Patch({lm.name(1, lm.architecture.down): LowRank(b, a)})])
     torch.testing.assert_close(forward.block(1, entering) - usual, keys[0] @ a.T @ b.T, atol=0.03, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "family", covering(["olmo3", "gemma4", "qwen3_5", "qwen3_next", "granite"], ["gemma4", "qwen3_next"])
+)
+def test_a_hypernetworks_signals_multiply_to_transformers_gradient(family):
+    (lm, _), fact = random_model(family), WrittenFact(**FRANCE, method="mend")
+    name = lm.name(1, lm.architecture.down)
+    [signal] = read_signals(lm, [fact], [Matrix(name=name, layer=1, tokens="all", rate=1)])
+    example = example_of(lm, fact)
+    logits = lm.model(torch.tensor([example.inputs])).logits[0, -len(example.labels) :]
+    loss = F.cross_entropy(logits, torch.tensor(example.labels), reduction="sum")
+    (expected,) = torch.autograd.grad(loss, lm.model.get_parameter(name))
+    assert (signal.gradients.T @ signal.keys - expected).norm() < 0.01 * expected.norm()
 
 
 def test_a_heads_gate_is_found_beside_its_query():
