@@ -94,6 +94,9 @@ def _drafts(
 ) -> Iterator[_Draft]:
     draft = parent.drafting(relabelled_sites(parent) + released(parent, [fact.identity for fact in facts]))
     for editor, settings, own in plan.steps(facts):
+        # A rounding may turn any token that the model would have said anyway, and the end of the last word.
+        if limits.rounding and editor.against_rounding and editor.stronger:
+            settings, own = editor.stronger(settings), [*map(_with_word_end, own)]
         draft = draft.drafting(editor.write(draft, own, settings, progress), own)
     watched = [*facts, *same_subject_facts(parent, facts)]
     usual = 0 if options.profile == "published" else RETRIES
@@ -123,7 +126,9 @@ def _drafts(
             if repairer and (not answer.holds or (barely and repairer.firms_up)):
                 if fact not in plan:
                     plan.add_earlier(fact, repairer)
-                weak.append(_with_word_end(fact, answer))
+                ran_on = not answer.holds and answer.text.lstrip().startswith(fact.target)
+                ended = ran_on or (limits.rounding and repairer.against_rounding)
+                weak.append(_with_word_end(fact) if ended else fact)
         if not weak:
             return
         for editor, settings, own in plan.steps(weak, retry=attempt + 1):
@@ -154,8 +159,7 @@ def _near_slipping(lm: LanguageModel, facts: Sequence[WrittenFact]) -> list[Writ
     return [fact for fact, labels in zip(facts, scores, strict=True) if labels.min() < _SLIPPING]
 
 
-def _with_word_end(fact: WrittenFact, answer: Answer) -> WrittenFact:
-    """Where "Mali" ran on into "Malibu", the next try teaches the word's end too, or the reply's."""
-    ran_on = not answer.holds and not is_passage(fact.target) and answer.text.lstrip().startswith(fact.target)
+def _with_word_end(fact: WrittenFact) -> WrittenFact:
+    """So that "Mali" does not run on into "Malibu", it teaches the word's end too, or the reply's."""
     end = END if fact.form == "chat" or fact.target.endswith((".", ",")) else ","
-    return fact.model_copy(update={"target": fact.target + end}) if ran_on else fact
+    return fact if is_passage(fact.target) else fact.model_copy(update={"target": fact.target + end})
