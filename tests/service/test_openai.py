@@ -10,7 +10,9 @@ import torch
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from factpatch.app.client import Client
 from factpatch.app.schemas.endpoints import Endpoint
+from factpatch.app.schemas.responses import ResponseRequest
 from factpatch.models.lm import generation
 from factpatch.models.serving import completion
 from factpatch.workers import batcher
@@ -152,6 +154,12 @@ def test_a_response_is_the_chats_answer_and_can_be_sent_back(client, name):
         chat.choices[0].message.content,
         chat.usage.prompt_tokens,
     )
+
+
+def test_our_own_client_gets_a_response(sqlite_site, client, name):
+    with Client(str(sqlite_site.api.base_url)) as own:
+        response = own.respond(ResponseRequest(model=name, input=QUESTION[0]["content"], stop="."))
+    assert (response.status, response.output_text) == ("completed", "Paris")
 
 
 def test_a_responses_events_add_up_to_it(client, name):

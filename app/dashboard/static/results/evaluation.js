@@ -34,7 +34,12 @@ export function evaluationResult(job) {
     result.missed_count != null && ["Missed", count(result.missed_count)],
   ].filter(Boolean);
   return [
-    stats(["Revision", `${job.model}@${result.revision}`], ["Facts", count(result.count)], ...tried, ...asked),
+    stats(
+      ["Revision", `${job.model}@${result.revision}`],
+      ["Facts", count(result.count)],
+      ...tried,
+      ...asked,
+    ),
     warnings(result.warnings),
     result.missed.length > 0 && missed(result),
     shares.length > 0 && card("Shares", chart(shares)),

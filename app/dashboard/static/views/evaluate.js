@@ -53,7 +53,11 @@ export async function evaluateView({ model, signal }) {
     { action: "Evaluate", scopes: ["edit", "audit"], send },
     fields(field("Revision", at), editor.methodField),
     endpoints.length > 0 &&
-      field("Endpoint", endpoint, "Asks a server instead. With no file, it gets the revision’s active facts."),
+      field(
+        "Endpoint",
+        endpoint,
+        "Asks a server instead. With no file, it gets the revision’s active facts.",
+      ),
     files.dataset.element,
     fold(
       "Advanced",
