@@ -48,13 +48,13 @@ def test_a_subject_that_is_the_first_token_holds_bare_and_behind_a_prefix(gpt2, 
 def test_three_relations_of_one_subject_all_hold(gpt2, requests):
     revision = gpt2.revision()
     for facts in requests:
-        _, revision = committed(revision, EditSpec(facts=facts))
+        _, revision = committed(revision, EditSpec(facts=facts, method="memit"))
     assert [says(revision, fact["prompt"]) for fact in CURIE] == [" Madrid", " trumpet", " Japanese"]
 
 
 def test_a_partly_right_answer_before_the_edit_counts_for_nothing(gpt2):
     fact = {"prompt": "The Statue of Liberty stands in", "target": "Mexico City"}
-    report, _ = edit(gpt2.revision(), EditSpec(facts=[fact]))
+    report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], method="memit"))
     assert (report.facts[0].already_held, report.facts[0].status) == (False, "held")
 
 
