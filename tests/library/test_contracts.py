@@ -63,16 +63,14 @@ def makes_a_sound_patch(supplies, method, **changes):
     assert same_weights(lm, patched)
 
 
-# Each editor meets the plain pass, and each kind of block meets an editor that it could trouble.
+# Each kind of editor meets the plain pass, and each kind of block meets an editor that it could trouble.
 _LATER_PAIRS = [
-    ("granite", "precise"),
     ("gemma4_text", "memit"),
     ("qwen3_5_text", "precise"),
     ("lfm2", "unke"),
     ("lfm2", "mend"),
     ("qwen3_next", "rome"),
     ("llama4_text", "memit"),
-    ("llama4_text", "malmen"),
     ("mixtral", "unke"),
     ("mixtral", "mend"),
 ]

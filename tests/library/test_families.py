@@ -221,7 +221,7 @@ def test_a_long_prompt_is_read_in_chunks_to_the_same_end(family, monkeypatch):
     assert max(read) == 16
 
 
-@pytest.mark.parametrize("forward", ["packed", "plain"])
+@pytest.mark.parametrize("forward", covering(["packed", "plain"], ["packed"]))
 def test_a_prompts_memory_grows_no_faster_than_its_length(forward):
     lm, _ = random_model("llama", forward=forward, max_position_embeddings=16_384, num_hidden_layers=1)
 
