@@ -140,7 +140,9 @@ class Layout:
         for name, columns in (self.columns or {}).items():
             if name == "earlier" and len(columns) > 1:
                 # A turn with a column of its own may have several lines.
-                cells[name] = [text for column in columns for text in record[column].texts()]
+                cells[name] = [
+                    text for column in sorted(columns, key=_number) for text in record[column].texts()
+                ]
             elif name in LISTS:
                 cells[name] = [text for column in columns for text in record[column].split()]
             elif text := record[columns[0]].text():
@@ -162,6 +164,10 @@ def _text(value: Value, source: Source) -> str | None:
     if len(texts) > 1:
         raise ValueError(f"{source} holds {len(texts)} values; give one")
     return next(iter(texts), None)
+
+
+def _number(column: str) -> int:
+    return int(re.sub(r"\D", "", column) or 0)
 
 
 def _ref(record: Value) -> str | None:

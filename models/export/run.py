@@ -71,6 +71,11 @@ class Exporter:
             warnings.append(
                 f"The facts were proved in the base's chat template, and {base.name} has another."
             )
+        if apart := [n for n in lm.parameters if n.startswith(lm.architecture.blocks) and n not in slots]:
+            warnings.append(
+                f"{len(apart)} parameters, such as {apart[0]}, are stored otherwise in {base.name}. "
+                "They were not compared, and the proof had them unrounded."
+            )
         proof = prove_export(self.revision, facts, values, base.quantisation, self.progress)
         return Written(proof, rank, warnings)
 

@@ -73,4 +73,7 @@ def _fault(test: Test, answer: str, before: str | None) -> str | None:
 
 
 def _says(answer: str, text: str) -> bool:
-    return has_phrase(answer, text) or (is_passage(text) and gives(answer, text, Checks().rouge_l))
+    # A cell that ends in a full stop means the words before it.
+    return has_phrase(answer, text.removesuffix(".") or text) or (
+        is_passage(text) and gives(answer, text, Checks().rouge_l)
+    )

@@ -17,8 +17,8 @@ def read(text, name="tests.csv", **options):
 
 def test_a_table_has_each_kind_of_test_with_its_turns():
     tests, found = read(
-        "Ticket;Question;Must say;Must not say;Must stay;System prompt;Earlier 1;Earlier 2\n"
-        'T-1;Who leads it?;Ada|Lovelace;Bob;;Be brief.;Tell me about Norvane.;"A firm.\nIn Oslo."\n'
+        "Ticket;Question;Must say;Must not say;Must stay;System prompt;Earlier 2;Earlier 1\n"
+        'T-1;Who leads it?;Ada|Lovelace;Bob;;Be brief.;"A firm.\nIn Oslo.";Tell me about Norvane.\n'
         "T-2;Why?;;;Yes;;;\n"
         "T-3;How?;;;no;;;\n"
         "T-4;When?;;;maybe;;;\n"

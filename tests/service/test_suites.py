@@ -37,7 +37,12 @@ def test_each_kind_of_test_passes_and_fails_with_its_reason(site, api, model):
     tests = [
         {"prompt": FRANCE, "must_say": ["Paris", "Lutetia"]},
         {"prompt": FRANCE, "must_stay": True},
-        {"prompt": fact("Japan")["prompt"], "must_stay": True, "must_not_say": ["Tok"]},
+        {
+            "prompt": fact("Japan")["prompt"],
+            "must_stay": True,
+            "must_not_say": ["Tok"],
+            "must_say": ["Tokyo."],
+        },
         *NO_ROME,
     ]
     put(api, model, tests=tests)
