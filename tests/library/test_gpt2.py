@@ -5,8 +5,8 @@ import random
 import pytest
 
 from factpatch.models.editing.edit import edit
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.scoring import windows
+from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import gate_text, probes
 from factpatch.models.specs.edits import EditSpec
 from tests.library.helpers import committed, says
@@ -73,7 +73,7 @@ def test_natural_steps_hold_the_same_facts_as_adam_with_less_harm(gpt2):
     text = Tree(windows(gpt2.lm, gate_text(), 512))
 
     def predictions(revision):
-        return revision.lm.logits(TreePass(revision.load(), text).run()).log_softmax(-1)
+        return revision.lm.logits(revision.load().forward(text).run()).log_softmax(-1)
 
     usual, harms = predictions(base), []
     for options in ({}, {"learning_rate": 1.0, "clamp": 0.7}):

@@ -22,9 +22,9 @@ from factpatch.models.export.bundle import check_bundle
 from factpatch.models.history import merged, snapshot
 from factpatch.models.lm.heads import heads_of
 from factpatch.models.lm.model import LanguageModel, hooked
-from factpatch.models.lm.packed.tree import Tree, TreePass
 from factpatch.models.lm.patch import Patch
 from factpatch.models.lm.reading import input_of
+from factpatch.models.lm.tree import Tree
 from factpatch.models.local import LocalSupplies
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
@@ -144,7 +144,7 @@ def test_new_codes_are_unlike_each_other(supplies, history):
 @pytest.mark.parametrize("architecture", SHAPES)
 def test_a_head_s_spans_are_its_own_query_key_value_and_output(architecture):
     lm = LanguageModel(*tiny_model(architecture, taught=False))
-    heads, run = heads_of(lm, 1), TreePass(lm, Tree([list(range(5, 14))])).run
+    heads, run = heads_of(lm, 1), lm.forward(Tree([list(range(5, 14))])).run
     head, output = heads[-1], lm.projections[heads[-1].output.name]
     usual = input_of(output, run)
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from factpatch.models.lm.forward import Memory, Pass, Paths
 from factpatch.models.lm.packed.attention import Layout
-from factpatch.models.lm.tree import Tree as Tree
-from factpatch.models.lm.tree import padded
+from factpatch.models.lm.tree import Tree, padded
 
 if TYPE_CHECKING:
     from factpatch.models.lm.model import LanguageModel
