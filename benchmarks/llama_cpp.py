@@ -1,6 +1,6 @@
 """Whether facts reach llama.cpp's server, and whether an export's own count of them is right.
 
-The facts are the 36 corrections, asked in a chat, and 14 statements. `--gguf` is the base in Q4_K_M.
+The facts are 36 corrections, asked in a chat, and 14 statements. `--gguf` is the base in Q4_K_M.
 """
 
 import argparse
@@ -29,7 +29,10 @@ FACTS = 50
 
 
 def facts_of(split: str) -> list[Fact]:
-    return [*reach_sets.corrections(split)[0], *reach_sets.known(split)[0]][:FACTS]
+    if split == "tuning":
+        return [*reach_sets.corrections(split)[0], *reach_sets.known(split)[0]][:FACTS]
+    rows = reach_sets.read("served-test")["facts"]
+    return [Fact(prompt=prompt, subject=subject, target=target) for prompt, subject, target in rows]
 
 
 def answer(url: str, fact: ExportedFact, tokens: int) -> str:
