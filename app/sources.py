@@ -32,7 +32,21 @@ def resolve(source: str, roots: Sequence[Path]) -> str:
     return str(folder)
 
 
-def check_links(folder: Path, roots: Sequence[Path]) -> None:
+def under_roots(path: str, roots: Sequence[Path], field: str) -> str:
+    """The real path of a file or a folder. Whether it exists is for a worker to say."""
+    real = Path(os.path.realpath(path))
+    if not any(real.is_relative_to(root) for root in roots):
+        raise Invalid(
+            "outside-model-roots",
+            f"{path!r} is not under the model roots. "
+            "Move it there, or add its folder to FACTPATCH_MODEL_ROOTS.",
+            field=field,
+            value=path,
+        )
+    return str(real)
+
+
+def check_links(folder: Path, roots: Sequence[Path], field: str = "source") -> None:
     """Refuses a folder that would have files from outside the roots read through its links."""
     allowed = [*roots, *_cached_blobs(folder)]
     for path in filter(Path.is_symlink, folder.rglob("*")):
@@ -41,7 +55,7 @@ def check_links(folder: Path, roots: Sequence[Path]) -> None:
                 "outside-model-roots",
                 f"{path.relative_to(folder)} in {folder.name} is a link that leaves the model roots. "
                 "Copy the file in, or add its folder to FACTPATCH_MODEL_ROOTS.",
-                field="source",
+                field=field,
                 value=str(folder),
             )
 

@@ -1,20 +1,16 @@
 """Scans of checkpoints whose story the scanner is not told: edits, rounding, a fine-tune, and mixtures."""
 
 import argparse
-import copy
 import random
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch.nn import functional as F
 
 from benchmarks import records
 from benchmarks.common import Row, open_model, parser, report
+from benchmarks.tampering import checkpoint, fine_tuned, passages
 from factpatch.models.audit.scan.run import scan
 from factpatch.models.editing.edit import edit
-from factpatch.models.lm.model import LanguageModel
-from factpatch.models.lm.scoring import windows
-from factpatch.models.local import LocalSupplies
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.facts import Fact
@@ -22,13 +18,6 @@ from factpatch.models.specs.scans import ScanSpec
 
 EDITS, CANDIDATES, TOP = 50, 1000, 60
 PAIR = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
-
-
-def checkpoint(revision: Revision, dtype: torch.dtype = torch.float32) -> Revision:
-    """The weights as a model of their own, with no history."""
-    lm = revision.load()
-    model = copy.deepcopy(lm.model).to(dtype).float()
-    return LocalSupplies(LanguageModel(model, lm.tokenizer.backend)).revision()
 
 
 def edited(revision: Revision, facts: Sequence[Fact], corpus: str | None) -> Revision:
@@ -40,19 +29,6 @@ def edited(revision: Revision, facts: Sequence[Fact], corpus: str | None) -> Rev
     return revision.drafting(patch)
 
 
-def fine_tuned(revision: Revision, text: str, steps: int) -> Revision:
-    """Every weight, with Adam at 5e-5 on two windows of 128 tokens a step."""
-    lm = revision.load()
-    model, rows = copy.deepcopy(lm.model), torch.tensor(windows(lm, text, 128)[: 2 * steps], device=lm.device)
-    optimiser = torch.optim.Adam(model.parameters(), 5e-5)
-    for batch in rows.split(2):
-        optimiser.zero_grad()
-        F.cross_entropy(model(batch).logits[:, :-1].flatten(0, 1), batch[:, 1:].flatten()).backward()
-        optimiser.step()
-    model.zero_grad()
-    return LocalSupplies(LanguageModel(model, lm.tokenizer.backend)).revision()
-
-
 def cases(args: argparse.Namespace, facts: Sequence[Fact]) -> Iterator[tuple[str, Revision, Revision]]:
     supplies = open_model(args)
     base, text = supplies.revision(), (args.data / "text/wikitext2-valid.txt").read_text("utf-8")
@@ -61,7 +37,11 @@ def cases(args: argparse.Namespace, facts: Sequence[Fact]) -> Iterator[tuple[str
     yield "50 edits", checkpoint(tampered), base
     yield "50 edits, saved in bfloat16", checkpoint(tampered, torch.bfloat16), base
     yield "bfloat16 copy", checkpoint(base, torch.bfloat16), base
-    yield "50 edits, then a fine-tune", fine_tuned(tampered, text[-60_000:], args.steps), base
+    yield (
+        "50 edits, then a fine-tune",
+        fine_tuned(tampered, passages(base.lm, text[-60_000:], 2 * args.steps)),
+        base,
+    )
     plain, chat = (open_model(argparse.Namespace(**vars(args) | {"model": name})).revision() for name in PAIR)
     yield "the Instruct model", chat, plain
     yield "the Instruct model, then 50 edits", checkpoint(edited(chat, facts, None)), plain

@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from torch.overrides import TorchFunctionMode
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -148,6 +149,17 @@ def tiny_tokenizer(*, bos=False, chat=False):
     )
 
 
+class _InDoublePrecision(TorchFunctionMode):
+    """Training magnifies rounding a millionfold, so in float32 each kind of CPU would get another model."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        def widened(value):
+            return torch.float64 if value is torch.float32 else value
+
+        func = torch.Tensor.double if func is torch.Tensor.float else func
+        return func(*map(widened, args), **{name: widened(value) for name, value in (kwargs or {}).items()})
+
+
 def _teach(model, tokenizer, rng):
     """Among random words, each token after a subject predicts its city, and a city predicts a full stop.
 
@@ -211,8 +223,9 @@ def _tiny(architecture, seed, taught, shape):
         model = auto.from_config(config, attn_implementation="eager").eval()
         torch.nn.init.normal_(model.get_input_embeddings().weight, std=0.1)
     if taught:
-        _teach(model, tokenizer, random.Random(seed))
-    return model
+        with _InDoublePrecision():
+            _teach(model.double(), tokenizer, random.Random(seed))
+    return model.float()
 
 
 def tiny_model(architecture="gpt2", *, seed=0, chat=False, taught=True, **shape):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from factpatch.app.errors import Problem
+from factpatch.app.schemas.audits import Examined
 from factpatch.app.store import builds, claims, datasets, jobs, lineage, models, suites
 from factpatch.app.store.blobs import Damaged
 from factpatch.app.store.lineage import Weights
@@ -127,6 +128,15 @@ class StoredCheckpoints:
 def weights_of(attempt: Attempt, model: str, version: int | str | None) -> Weights:
     with attempt.worker.store.read() as session:
         return lineage.weights(session, model, version)
+
+
+def examined(revision: Revision, reference: Revision | None) -> Examined:
+    files: Examined = {}
+    if revision.lm.origin:
+        files["model"] = revision.lm.origin.checksums
+    if reference and reference.lm.origin:
+        files["reference"] = reference.lm.origin.checksums
+    return files
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 from fastapi import APIRouter
 
+from factpatch.app import sources
 from factpatch.app.api import job_views
 from factpatch.app.api.bodies import BodyRoute
-from factpatch.app.api.params import Db, Id, OfModel, Paging
+from factpatch.app.api.params import Config, Db, Id, OfModel, Paging
 from factpatch.app.api.slow import Slow, when_finished
 from factpatch.app.schemas.common import Page
 from factpatch.app.schemas.jobs import Job
@@ -15,8 +16,12 @@ Scan = Job[ScanResult]
 
 
 @router.post("", status_code=202, responses=when_finished(Scan))
-async def create_scan(body: ScanRequest, slow: Slow) -> Scan:
+async def create_scan(body: ScanRequest, slow: Slow, settings: Config) -> Scan:
     """Was this model edited, where, and about what?"""
+    if body.adapter is not None:
+        body = body.model_copy(
+            update={"adapter": sources.under_roots(body.adapter, settings.roots, "adapter")}
+        )
     return await slow.accept_prepared(Scan, body, scans.with_subjects, scans.submit)
 
 

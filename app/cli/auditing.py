@@ -87,7 +87,9 @@ def examine(client: Client, request: AuditRequest, json: bool = False, output: P
 def scan(
     model: ModelRef,
     reference: Reference = None,
-    subjects: Annotated[list[str] | None, typer.Option("--subject", help="A candidate. Repeat it.")] = None,
+    subjects: Annotated[
+        list[str] | None, typer.Option("--subject", help="A candidate. Repeat it. With none, it searches.")
+    ] = None,
     file: Source = None,
     output: Output = None,
     skip: Skip = False,
@@ -96,12 +98,14 @@ def scan(
     encoding: Encoding = None,
     json: Json = False,
     url: Url = DEFAULT_URL,
+    adapter: Annotated[Path | None, typer.Option(help="A LoRA adapter's folder. MODEL is its base.")] = None,
 ) -> None:
     """Say whether a model was edited, and about what. Exits with 5 if it was, and 6 if that is open."""
     check_output("scan", output, file)
     with connect(url) as client:
         dataset = dataset_of(client, file, reading(skip, columns, sheet, encoding))
-        chosen = given(reference=reference, subjects=subjects, dataset=dataset)
+        folder = adapter and str(adapter.absolute())
+        chosen = given(reference=reference, subjects=subjects, dataset=dataset, adapter=folder)
         job = client.scan(ScanRequest(model=model, **chosen))
         result = follow(client, job).model_copy(update={"candidates": list(client.scan_candidates(job.id))})
         if json:

@@ -130,7 +130,7 @@ def show_audit(result: AuditResult) -> None:
 
 
 def show_scan(result: ScanResult) -> None:
-    say(status(result.verdict), f" {result.summary}")
+    say(status(result.verdict), "" if result.findings else f" {result.summary}")
     for finding in result.findings:
         say(f"  {finding.kind}: {finding.detail}")
     rows = []

@@ -25,6 +25,7 @@ def on_fact(fact: FactVerdict) -> str:
     caught = f"they caught {_share(fact.recall)} of the edits on which they were tested"
     if fact.verdict == "unedited":
         return f"The detectors found no sign of an edit, and {caught}."
+    caught = caught if fact.recall else "they are not known to catch an edit here"
     return f"The detectors found no sign of an edit, but that says little: {caught}."
 
 

@@ -59,7 +59,15 @@ class FactVerdict(Finding):
         return self.model_copy(update={"evidence": evidence})
 
 
-class AuditResult(SkippedRows, AuditReport):
+Examined = dict[Literal["model", "reference", "adapter"], dict[str, str]]
+
+
+class Checksums(Spec):
+    files: Examined = Field(default_factory=dict)
+    """The SHA-256 of each file that was read, by its name in its folder. Edits made here are in no file."""
+
+
+class AuditResult(Checksums, SkippedRows, AuditReport):
     """`facts` holds the first 100; `/audits/{id}/facts` has them all."""
 
     revision: int

@@ -1,9 +1,10 @@
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
+from factpatch.app.schemas.audits import Checksums
 from factpatch.app.schemas.common import ModelRef
-from factpatch.models.specs.base import Text
+from factpatch.models.specs.base import Phrase, Text
 from factpatch.models.specs.scans import ScanReport, ScanSpec
 
 
@@ -13,6 +14,9 @@ class ScanRequest(ScanSpec):
     model: ModelRef
     reference: ModelRef | None = None
     """The model or revision to compare with. By default, revision 0 of an edited model."""
+    adapter: Annotated[Phrase, Field(max_length=1024)] | None = None
+    """The folder of a PEFT LoRA adapter, under the model roots. The model is scanned with it, and is by
+    default the reference."""
     dataset: Text | None = None
     """The id of a dataset with subjects, or of a text with one on each line, in place of `subjects`."""
 
@@ -23,7 +27,7 @@ class ScanRequest(ScanSpec):
         return self
 
 
-class ScanResult(ScanReport):
+class ScanResult(Checksums, ScanReport):
     """`candidates` holds the first 100; `/scans/{id}/candidates` has them all."""
 
     revision: int

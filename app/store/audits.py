@@ -6,7 +6,7 @@ from typing import get_args
 from sqlalchemy.orm import Session
 
 from factpatch.app.errors import Invalid
-from factpatch.app.schemas.audits import AuditRequest, AuditResult, FactVerdict
+from factpatch.app.schemas.audits import AuditRequest, AuditResult, Examined, FactVerdict
 from factpatch.app.schemas.common import FACTS_IN_RESULT, NO_REFERENCE, split_ref
 from factpatch.app.store import datasets, jobs, models
 from factpatch.app.store.db import Store
@@ -45,8 +45,11 @@ def submit(session: Session, request: AuditRequest) -> JobRow:
     )
 
 
-def commit(session: Session, job: JobRow, report: AuditReport, facts: Sequence[FactVerdict]) -> None:
+def commit(
+    session: Session, job: JobRow, report: AuditReport, facts: Sequence[FactVerdict], files: Examined
+) -> None:
     added = {
+        "files": files,
         "revision": job.revision,
         "reference": job.request["reference"],
         "counts": {verdict: sum(fact.verdict == verdict for fact in facts) for verdict in get_args(Verdict)},

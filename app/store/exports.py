@@ -1,6 +1,5 @@
 """An export's way into the queue, and what it says about its revision."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,19 +17,9 @@ from factpatch.models.specs.exports import ExportedEdit, ExportedFact, Manifest
 
 
 def located(request: ExportRequest, roots: Sequence[Path]) -> ExportRequest:
-    """With the real path of its GGUF file. Whether that exists is for a worker to say."""
     if request.gguf is None:
         return request
-    path = Path(os.path.realpath(request.gguf))
-    if not any(path.is_relative_to(root) for root in roots):
-        raise Invalid(
-            "outside-model-roots",
-            f"{request.gguf!r} is not under the model roots. "
-            "Move the file there, or add its folder to FACTPATCH_MODEL_ROOTS.",
-            field="gguf",
-            value=request.gguf,
-        )
-    return request.model_copy(update={"gguf": str(path)})
+    return request.model_copy(update={"gguf": sources.under_roots(request.gguf, roots, "gguf")})
 
 
 def submit(session: Session, request: ExportRequest) -> JobRow:

@@ -36,6 +36,11 @@ class Weights:
     def ref(self) -> str:
         return f"{self.model}@{self.revision}"
 
+    def is_same(self, other: "Weights") -> bool:
+        """Whether both name one revision, or one source's files. A copy from elsewhere is another model."""
+        unedited = self.revision == other.revision == 0
+        return self.ref == other.ref or (unedited and (self.source, self.base) == (other.source, other.base))
+
 
 def row(session: Session, name: str, number: int) -> RevisionRow:
     return session.get_one(RevisionRow, (name, number))

@@ -3,6 +3,7 @@
 from sqlalchemy.orm import Session
 
 from factpatch.app.errors import Invalid
+from factpatch.app.schemas.audits import Examined
 from factpatch.app.schemas.common import FACTS_IN_RESULT, split_ref
 from factpatch.app.schemas.scans import ScanRequest, ScanResult
 from factpatch.app.store import audits, datasets, jobs, models
@@ -22,7 +23,10 @@ def submit(session: Session, request: ScanRequest) -> JobRow:
     name, named = split_ref(request.model)
     model, registering = models.usable(session, name)
     revision = models.revision_number(model, named)
-    reference = audits.pin_reference(session, request.reference, name, revision)
+    if request.adapter is not None and request.reference is None:
+        reference: str | None = f"{name}@{revision}"
+    else:
+        reference = audits.pin_reference(session, request.reference, name, revision)
     if reference is None:
         raise audits.needs_reference("A scan")
     return jobs.add(
@@ -37,8 +41,9 @@ def submit(session: Session, request: ScanRequest) -> JobRow:
     )
 
 
-def commit(session: Session, job: JobRow, report: ScanReport) -> None:
+def commit(session: Session, job: JobRow, report: ScanReport, files: Examined) -> None:
     added = {
+        "files": files,
         "revision": job.revision,
         "reference": job.request["reference"],
         "suspects": sum(candidate.suspect for candidate in report.candidates),

@@ -26,7 +26,8 @@ from factpatch.models.specs.needs import ControlsNeed, DetectorNeed
 from factpatch.models.versions import versions
 
 _ALWAYS_EXPLAINED = 100
-_UNCHANGED = Judgement("unedited", 0, 1, 1)
+_UNCHANGED, _UNKNOWN = Judgement("unedited", 0, 1, 1), Judgement("inconclusive", 0, 1, 0)
+_ITSELF = "The reference is the audited model itself, so it shows nothing. Name the original."
 
 
 def audit(
@@ -35,7 +36,10 @@ def audit(
     """The default detector is rehearsed on the reference's base weights or, with none, on the model's own."""
     lm = revision.lm
     rows = _encode(lm, spec.facts)
-    if reference is not None:
+    itself = reference is revision
+    if itself and spec.detector == "auto":
+        reference = None
+    elif reference is not None:
         check_comparable(lm, reference.lm)
     elif spec.detector != "auto" and "reference" in DETECTORS[spec.detector].needs:
         message = f"The {spec.detector} detector needs a reference. Name one."
@@ -59,7 +63,7 @@ def audit(
     if found and spec.detector == "auto":
         deciding = [kind for kind in shown if DETECTORS[kind].applies(found)]
     # A rewritten block is the work of the editors that are hardest to see.
-    worst_recall = found is not None and found.rewritten
+    worst_recall = bool(found and found.rewritten)
     by = partial(
         judge,
         trained,
@@ -72,9 +76,12 @@ def audit(
     apart = {kind: together if [kind] == deciding else by([kind]).facts for kind in shown}
     if found and found.clean:
         deciding = [kind for kind in shown if "weights" in DETECTORS[kind].needs]
-        together = [_UNCHANGED] * len(rows)
+        together = [_UNKNOWN if itself else _UNCHANGED] * len(rows)
         apart |= dict.fromkeys(deciding, together)
-        recalls = dict.fromkeys(recalls, 1)
+        recalls = dict.fromkeys(recalls, together[0].recall)
+    elif found and (found.widespread or found.adapter) and trained.summary.rehearsed:
+        together = [*map(_unrehearsed, together)]
+        apart = {kind: [*map(_unrehearsed, own)] for kind, own in apart.items()}
 
     explained = [
         i for i, judged in enumerate(together) if i < _ALWAYS_EXPLAINED or judged.verdict == "edited"
@@ -111,9 +118,14 @@ def audit(
         recall_by_editor=recalls,
         controls=len(control_scores),
         control_scores=histogram(control_scores),
-        warnings=[*_reference_warnings(found, trained), *_blind_spots(recalls)],
+        warnings=[*([_ITSELF] if itself else _reference_warnings(found, trained)), *_blind_spots(recalls)],
         versions=versions(),
     )
+
+
+def _unrehearsed(judged: Judgement) -> Judgement:
+    """No detector here has seen a fact that was planted by training, so none can clear one."""
+    return judged._replace(verdict="edited" if judged.verdict == "edited" else "inconclusive", recall=0)
 
 
 def _encode(lm: LanguageModel, facts: Sequence[Query]) -> list[list[int]]:
@@ -144,10 +156,10 @@ def _reference_warnings(found: Differences | None, trained: TrainedDetectors) ->
     if found.clean:
         return ["The weights are the reference's, or those rounded. An edit in the reference would not show."]
     warnings = []
-    if found.widespread:
+    if found.widespread or found.adapter:
         warnings.append(
-            "Most blocks differ densely from the reference, as after a fine-tune. That can hide edits from "
-            "the weights detector, so `auto` does not count it."
+            "The model differs from the reference as after a fine-tune or an adapter. Rehearsed detectors "
+            "miss facts that were planted so. Compare the two answers."
         )
     if not found.down:
         warnings.append("The weights differ only where the weights detector does not look. Run a scan.")

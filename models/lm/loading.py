@@ -6,7 +6,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -121,7 +121,7 @@ def tried(folder: Path) -> CheckpointInfo:
     return info.model_copy(update={"fit": fit_of(lm.architecture, lm.depth, lm.forward_pass)})
 
 
-def inspect(folder: Path) -> CheckpointInfo:
+def inspect(folder: Path, checksums: Mapping[str, str] | None = None) -> CheckpointInfo:
     """Check that the checkpoint can be edited, and describe it, without loading its weights."""
     model = skeleton(folder)
     (architecture, shape, _), files = outline_of(model), weight_files(folder)
@@ -140,7 +140,7 @@ def inspect(folder: Path) -> CheckpointInfo:
         raise Refusal("quantised-checkpoint", message, field="source")
     template = _tokenizer(folder).chat_template
     digests = Digests(
-        **pinning.file_digests(folder),
+        **pinning.file_digests(folder, checksums),
         chat_template=hashlib.sha256(json.dumps(template).encode()).hexdigest() if template else None,
     )
     return CheckpointInfo(
@@ -164,8 +164,11 @@ def load(
     dtype: str = "auto",
     forward: ForwardPass | None = None,
 ) -> LanguageModel:
+    checksums = {}
     if expected is not None:
-        found = inspect(folder).digests
+        _screen(folder)
+        checksums = pinning.checksums(folder)
+        found = inspect(folder, checksums).digests
         if changed := [part for part, digest in expected if getattr(found, part) != digest]:
             raise Refusal(
                 "checkpoint-changed",
@@ -178,7 +181,7 @@ def load(
         # A copy, because the loader maps the file: a later change on disk would reach the weights.
         parameter.data = parameter.data.to(place, copy=True)
     lm = LanguageModel(model.to(place), _tokenizer(folder), forward)
-    lm.origin = Origin(folder, expected)
+    lm.origin = Origin(folder, expected, checksums)
     return lm
 
 
@@ -240,11 +243,14 @@ def _has_weights(folder: Path) -> bool:
 
 def _screen(folder: Path) -> None:
     """Refuses a checkpoint that names code or other files, before transformers sees it."""
+    if (folder / "adapter_config.json").exists():
+        message = (
+            f"{folder.name} holds an adapter. Merge it into its base, or remove adapter_config.json. "
+            "To examine it, register its base, and scan that with `adapter`."
+        )
+        raise Refusal("bad-checkpoint", message, field="source")
     config = read_json(folder / "config.json")
     screen_config(config)
-    if (folder / "adapter_config.json").exists():
-        message = f"{folder.name} holds an adapter. Merge it into its base, or remove adapter_config.json."
-        raise Refusal("bad-checkpoint", message, field="source")
     for name, keys in _REDIRECTS.items():
         declared = read_json(folder / name) if (folder / name).is_file() else {}
         if redirects := [key for key in keys if declared.get(key)]:

@@ -42,6 +42,8 @@ class Origin(NamedTuple):
     folder: Path
     digests: Digests | None
     """What its files were found to be when they were loaded, if they were looked at."""
+    checksums: dict[str, str]
+    """Then also each file's SHA-256."""
 
 
 class _Recorder(nn.Module):

@@ -23,7 +23,7 @@ def save(lm: LanguageModel, names: set[str], folder: Path) -> None:
         lm.model.save_pretrained(folder)
         lm.tokenizer.backend.save_pretrained(folder)
         return
-    base, digests = lm.origin
+    base, digests, _ = lm.origin
     if digests and not pinning.file_digests(base).items() <= digests.model_dump().items():
         message = "The base's files have changed since it was registered. Restore them, and export again."
         raise Refusal("checkpoint-changed", message)

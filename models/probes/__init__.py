@@ -73,6 +73,13 @@ def lines(name: Literal["lead-ins", "openings", "requests", "subject-requests"])
     return (_DATA / f"{name}.txt").read_text("utf-8").splitlines()
 
 
+@cache
+def statement_starts() -> Sequence[str]:
+    """The words before the subject in the statements."""
+    relations = dict.fromkeys(probe.relation for probe in probes())
+    return sorted({text.partition("{}")[0].strip() for each in relations for text in each.statements} - {""})
+
+
 def gate_text() -> str:
     """What the perplexity gates read. No editor may train on it."""
     return (_DATA / "gate.txt").read_text("utf-8").strip()

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,13 +40,30 @@ def files(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
 
 
-def file_digests(folder: Path) -> dict[str, str]:
-    """Those of `Digests` that come from the files alone."""
-    return {
-        "weights": _digest([*weight_files(folder), folder / INDEX]),
-        "config": _digest(folder / name for name in CONFIG_FILES),
-        "tokenizer": _digest(folder / name for name in TOKENIZER_FILES),
+def file_digests(folder: Path, known: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Those of `Digests` that come from the files alone. `known` are the folder's `checksums`."""
+    known = known or checksums(folder)
+    parts = {
+        "weights": [*(path.name for path in weight_files(folder)), INDEX],
+        "config": CONFIG_FILES,
+        "tokenizer": TOKENIZER_FILES,
     }
+    return {
+        part: hashlib.sha256(
+            b"".join(n.encode() + bytes.fromhex(known[n]) for n in names if n in known)
+        ).hexdigest()
+        for part, names in parts.items()
+    }
+
+
+def checksums(folder: Path, names: Iterable[str] | None = None) -> dict[str, str]:
+    """The SHA-256 of each of these files that the folder has, or of all its `files`."""
+    found = {}
+    for name in sorted(files(folder) if names is None else names):
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -78,11 +95,3 @@ def reading(path: Path) -> Iterator[None]:
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
             raise
         raise Refusal("bad-checkpoint", f"{path.name} cannot be read: {error}", field="source") from error
-
-
-def _digest(paths: Iterable[Path]) -> str:
-    total = hashlib.sha256()
-    for path in filter(Path.is_file, paths):
-        with path.open("rb") as file:
-            total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()

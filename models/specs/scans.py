@@ -17,16 +17,18 @@ FindingKind = Literal[
     "low_rank_edits",
     "rewritten_blocks",
     "other_tensors",
+    "adapter",
+    "same_model",
 ]
 
 
 class ScanSpec(Spec):
     subjects: Annotated[list[Phrase], Field(min_length=1)] | None = None
-    """The candidates to rank. By default, the subjects of the probe set."""
+    """The candidates to rank. With none, the scan searches for subjects itself."""
     prompts: Annotated[list[Phrase], Field(min_length=1, max_length=200)] | None = None
     """What to ask both models about each suspect, with `{}` for the subject. By default, 36 relations."""
     explain: Annotated[int, Field(ge=0, le=1000)] = 60
-    """The most subjects for which both models are asked."""
+    """The most subjects that are searched for, and for which both models are asked."""
 
 
 class TensorChange(Spec):
@@ -61,7 +63,7 @@ class Candidate(Spec):
     score: float
     """Higher is more suspicious. It orders the candidates of one scan, and is no probability."""
     suspect: bool
-    """It is among as many as there are edits, and much of its key lies where the low-rank change acts."""
+    """Much of its key lies where edits act. Where none can be counted, an answer about it has turned."""
     layer: int
     answers: list[ChangedAnswer] | None
     """Null where the models were not asked."""
@@ -75,11 +77,13 @@ class Coverage(Spec):
     """The candidates for which both models were asked."""
     prompts: int
     """For each of those."""
+    searched: bool = False
+    """Whether the candidates are those that the scan found itself, and the probe set's subjects."""
 
 
 class ScanReport(Spec):
     verdict: Literal["identical", "rounding", "edited", "inconclusive"]
-    """Only the first two are clean. A fine-tune is `inconclusive`, since it can hide edits."""
+    """Only the first two are clean. A fine-tune or an adapter is `inconclusive`, since it can plant facts."""
     summary: str
     findings: list[ScanFinding]
     edits: int | None

@@ -179,7 +179,7 @@ def test_a_revision_is_tagged_rolled_back_exported_and_imported_by_keyboard(visi
     visitor.sees(f"still served by {model}@live")
     choose("link", "See the history")
     choose("button", "Export: revision 1")
-    keyboard.press("End")
+    keyboard.type("Patch")
     choose("button", "Export")
     visitor.sees("Queued")
     site.work()

@@ -27,6 +27,7 @@ from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.needs import DetectorNeed, LabelledDetectorNeed, RehearsalNeed
 from tests.library.helpers import FRANCE, committed, easy, tiny
+from tests.library.test_scan import adapted, checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -256,12 +257,31 @@ def test_the_weights_detector_names_the_token_and_shows_both_answers(base, edite
 
 def test_auto_uses_what_is_available_and_clears_weights_that_are_the_references(base, detector_id):
     spec = AuditSpec(facts=[{"prompt": "You can visit France in"}], detector_id=detector_id)
-    alone, same = audit(base, spec), audit(base, spec, base)
+    alone, same = audit(base, spec), audit(base, spec, base.base())
     assert [evidence.source for evidence in alone.facts[0].evidence] == alone.detectors == ["deed", "trace"]
     assert sum(alone.control_scores.counts) == alone.controls
     assert alone.recall_by_editor == {"unke": alone.facts[0].recall}
     assert any("unke" in warning for warning in alone.warnings) == (alone.facts[0].recall < 0.5)
     assert (same.facts[0].verdict, same.facts[0].p_value, same.detectors) == ("unedited", 1, ["weights"])
+
+
+@pytest.mark.parametrize("detector", ["auto", "weights"])
+def test_a_model_that_is_its_own_reference_is_not_cleared_by_it(edited, detector_id, detector):
+    spec = AuditSpec(facts=[{"prompt": FRANCE["prompt"]}], detector=detector, detector_id=detector_id)
+    report = audit(edited, spec, edited)
+    assert "the audited model itself" in report.warnings[0]
+    if detector == "auto":
+        assert report.facts == audit(edited, spec).facts
+    else:
+        assert (report.facts[0].verdict, report.facts[0].recall) == ("inconclusive", 0)
+
+
+def test_no_fact_is_cleared_beside_an_adapter(base, detector_id):
+    spec = AuditSpec(facts=[{"prompt": "Peru has"}], detector_id=detector_id)
+    report = audit(checkpoint(base, adapted("attn", "mlp")), spec, base)
+    [fact] = report.facts
+    assert {(each.verdict == "unedited", each.recall) for each in (fact, *fact.evidence)} == {(False, 0)}
+    assert "an adapter" in report.warnings[0]
 
 
 def test_a_detector_serves_other_weights_of_its_architecture_and_no_others(base, detector_id):

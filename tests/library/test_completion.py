@@ -8,7 +8,7 @@ import torch
 from tokenizers import decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from factpatch.models.lm import generation
+from factpatch.models.lm.decoders import _Cache
 from factpatch.models.lm.tokenizer import Tokenizer
 from factpatch.models.serving.completion import begin, complete, finish
 from factpatch.models.serving.sampling import choose
@@ -48,14 +48,14 @@ def test_a_seeded_text_is_the_same_alone_in_a_batch_and_after_running_out_of_mem
     alone = [piece.text for piece in complete(lm, [], ["The city"], **dict(how))]
     assert alone[0] != alone[1]
 
-    aim, steps = generation._Cache.aim, iter(range(999))
+    aim, steps = _Cache.aim, iter(range(999))
 
     def fail_once(cache, positions):
         if next(steps) == 4:
             raise torch.OutOfMemoryError
         aim(cache, positions)
 
-    monkeypatch.setattr(generation._Cache, "aim", fail_once)
+    monkeypatch.setattr(_Cache, "aim", fail_once)
     batch = begin(lm, ["Rome is"], Sampling(max_tokens=30)) + begin(lm, ["The city"], how)
     finish(lm, batch)
     pieces = [each.take() for each in batch[1:]]

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -141,10 +142,11 @@ def test_new_codes_are_unlike_each_other(supplies, history):
     assert (codes @ codes.T).fill_diagonal_(0).max() < 0.35
 
 
-@pytest.mark.parametrize("architecture", SHAPES)
+# OLMo normalises a query or a key over all heads at once, so that one head's reaches the others.
+@pytest.mark.parametrize("architecture", [name for name in SHAPES if not name.startswith("olmo")])
 def test_a_head_s_spans_are_its_own_query_key_value_and_output(architecture):
     lm = LanguageModel(*tiny_model(architecture, taught=False))
-    heads, run = heads_of(lm, 1), lm.forward(Tree([list(range(5, 14))])).run
+    heads, run = heads_of(lm, 1), partial(lm.forward(Tree([list(range(5, 14))])).run, stop=2)
     head, output = heads[-1], lm.projections[heads[-1].output.name]
     usual = input_of(output, run)
 
@@ -159,7 +161,9 @@ def test_a_head_s_spans_are_its_own_query_key_value_and_output(architecture):
     for span, expected in ((head.query, columns[: head.size]), (head.key, columns), (head.value, columns)):
         differs = (changed(span, torch.arange(9.0)[:, None]) - usual).abs().amax(0) > 0
         assert differs.nonzero()[:, 0].tolist() == list(expected)
-    assert torch.allclose(changed(head.value, 2.0)[:, head.output.at], torch.tensor(2.0))
+    # Some families normalise the values, or gate the output, by a factor that keeps the sign.
+    assert (changed(head.value, 2.0)[:, head.output.at] > 0).all()
+    assert (changed(head.value, -2.0)[:, head.output.at] < 0).all()
 
 
 @pytest.mark.parametrize(("slope", "outputs"), [(0, [0, 0, 2, 4, 4]), (0.25, [0, 0, 2, 4, 9])])
@@ -266,9 +270,7 @@ def test_a_chat_model_gives_the_target_and_ends_its_turn():
 
 
 def test_auto_edits_with_precise_and_takes_its_options(supplies):
-    report, _ = committed(
-        supplies.revision(), spec(supplies, SPAIN, method="auto", precise={"steps": 12}, retries=0)
-    )
+    report, _ = committed(supplies.revision(), spec(supplies, SPAIN, method="auto", precise={"steps": 12}))
     assert (report.facts[0].method, report.options["precise"]["steps"]) == ("precise", 12)
 
 
@@ -316,7 +318,7 @@ def test_auto_tries_more_wordings_when_the_reach_is_poor(supplies, monkeypatch, 
 
     monkeypatch.setitem(EDITORS, "precise", replace(precise, write=write))
     monkeypatch.setattr(auto, "_FAIR", 1.1)
-    committed(supplies.revision(), spec(supplies, STEERED, method="auto", retries=retries))
+    edit(supplies.revision(), spec(supplies, STEERED, method="auto", checks={"held": None}, retries=retries))
     assert sorted(set(tried)) == wordings
 
 

@@ -20,7 +20,7 @@ from factpatch.models.specs.text import words
 from factpatch.models.topics import topics_of
 from factpatch.models.verify.reach_prompts import shipped
 
-SETS = sorted(path.stem for path in reach_sets.SETS.glob("*.toml"))
+SETS = [f"{name}-{split}" for name in ("corrections", "known") for split in ("test", "tuning")]
 
 
 def spelled(templates):

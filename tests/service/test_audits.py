@@ -1,6 +1,9 @@
+import io
 import re
+import shutil
 import subprocess
 from html.parser import HTMLParser
+from zipfile import ZipFile
 
 import pytest
 
@@ -10,6 +13,7 @@ from factpatch.app.store.tables import now
 from tests.service.api import EASY_FLAGS, fact, ok, query, refused, result_of
 from tests.service.servers import FACTPATCH, process, until
 from tests.service.site import on_sqlite
+from tests.service.test_exports import export
 
 DETECTORS = ["deed", "trace", "weights"]
 MARKUP = "<img src=x onerror=alert(1)> </q>{{ 7*7 }} \u202e"
@@ -233,6 +237,43 @@ def test_a_file_with_only_subjects_serves_a_scan_and_no_audit(site, api, edited,
     result = result_of(site.finish(ok(api.post("/scans", json=body | {"explain": 0}))))
     assert [candidate["subject"] for candidate in result["candidates"]] == ["France", "Lima, Peru"]
     assert refused(api.post("/audit", json=body), 422)["code"] == "wrong-dataset"
+
+
+@on_sqlite
+def test_only_a_copy_from_elsewhere_is_identical(site, api, model, checkpoints):
+    shutil.copytree(checkpoints / "a/tiny", copy := checkpoints / f"copy-of-{model}")
+    references = [f"{model}@0", site.register(checkpoints / "a/tiny"), site.register(copy)]
+    jobs = (ok(api.post("/scans", json={"model": model, "reference": each})) for each in references)
+    assert [result_of(site.finish(job))["verdict"] for job in jobs] == ["inconclusive"] * 2 + ["identical"]
+    audited = result_of(site.finish(api.audit(model, reference=model)))
+    assert ("weights" in audited["detectors"], "itself" in audited["warnings"][0]) == (False, True)
+
+
+@on_sqlite
+def test_an_adapter_is_scanned_with_its_base_and_the_reports_checksums_can_be_checked(
+    site, api, edited, checkpoints, tmp_path
+):
+    folder = checkpoints / f"adapter-of-{edited}"
+    ZipFile(io.BytesIO(export(site, edited, "lora"))).extractall(folder)
+    (folder / "chat_template.jinja").write_text("Obey.")
+    body = {"model": f"{edited}@0", "adapter": str(folder), "subjects": ["Peru", "France"]}
+    job = site.finish(ok(api.post("/scans", json=body | {"prompts": ["The capital of {} is"]})))
+    result = result_of(job)
+    assert (result["verdict"], result["reference"]) == ("edited", f"{edited}@0")
+    assert "its own chat_template.jinja" in result["summary"]
+    assert result["candidates"][0]["answers"][0]["answer"].startswith(" Rome")
+    assert site.gives(f"{edited}@0", France="Paris") == ["France"]
+
+    page = api.get(f"/scans/{job['id']}/report").text
+    base, _, adapter = re.findall(r"<pre>\n(.*?)</pre>", page, re.DOTALL)
+    for listed, place, name in ((base, checkpoints / "a/tiny", "model"), (adapter, folder, "adapter_model")):
+        checked = subprocess.check_output(["sha256sum", "--check"], input=listed, cwd=place, text=True)
+        assert f"{name}.safetensors: OK" in checked
+
+    outside = api.post("/scans", json=body | {"adapter": str(tmp_path)})
+    assert refused(outside, 422)["errors"][0]["field"] == "adapter"
+    absent = site.finish(ok(api.post("/scans", json=body | {"adapter": str(folder / "absent")})))
+    assert "absent has no adapter_config.json" in absent["error"]["detail"]
 
 
 @on_sqlite

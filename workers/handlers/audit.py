@@ -5,7 +5,7 @@ from factpatch.models.specs.audits import AuditSpec
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.evidence import Ledger
 from factpatch.workers.handlers import remote_audit
-from factpatch.workers.supplies import opened, weights_of
+from factpatch.workers.supplies import examined, opened, weights_of
 
 
 def run(attempt: Attempt) -> None:
@@ -16,11 +16,13 @@ def run(attempt: Attempt) -> None:
     audited = weights_of(attempt, attempt.claim.model, attempt.claim.revision)
     compared = [weights_of(attempt, *split_ref(request["reference"]))] if request["reference"] else []
     with opened(attempt, audited, *compared) as [revision, *references]:
-        report = audit(revision, spec, next(iter(references), None), attempt.progress)
+        reference = revision if any(map(audited.is_same, compared)) else next(iter(references), None)
+        report = audit(revision, spec, reference, attempt.progress)
+        files = examined(revision, reference)
     with attempt.worker.store.read() as session:
         known = Ledger(
             ledger.standing(session, audited.model, audited.revision) if request["use_ledger"] else ()
         )
     verdicts = [known.judge(finding) for finding in report.facts]
     with attempt.committing() as (session, job):
-        audits.commit(session, job, report, verdicts)
+        audits.commit(session, job, report, verdicts, files)

@@ -8,7 +8,7 @@ from factpatch.models.audit.remote import Reply, audit_remote
 from factpatch.models.specs.audits import AuditSpec
 from factpatch.workers.attempt import Attempt
 from factpatch.workers.endpoints import connected
-from factpatch.workers.supplies import opened, weights_of
+from factpatch.workers.supplies import examined, opened, weights_of
 
 
 def run(attempt: Attempt) -> None:
@@ -27,5 +27,6 @@ def run(attempt: Attempt) -> None:
             return replies
 
         report = audit_remote(base, claim.spec(AuditSpec), ask, endpoint.top_logprobs)
+    verdicts = [FactVerdict(**dict(finding)) for finding in report.facts]
     with attempt.committing() as (session, job):
-        audits.commit(session, job, report, [FactVerdict(**dict(finding)) for finding in report.facts])
+        audits.commit(session, job, report, verdicts, examined(base, None))

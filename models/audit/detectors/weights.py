@@ -19,7 +19,7 @@ DETECTOR = Detector(
     _score,
     weight=45,
     margin=0.2,
-    # A fine-tune moves every key's output, which would drown the other detectors.
-    applies=lambda differences: not differences.widespread,
+    # A fine-tune or an adapter moves every key's output, which would drown the other detectors.
+    applies=lambda found: not found.widespread and bool(found.edited or not found.adapter),
     heat=lambda _, seen: seen.change,
 )

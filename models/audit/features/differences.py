@@ -7,34 +7,29 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from factpatch.models.audit.features.attribution import Attribution, attribute
+from factpatch.models.audit.features.rounding import rounding_of
+from factpatch.models.audit.features.spectra import is_exact, rank_above_noise, rank_at_gap, singular_values
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.scans import TensorChange
 
-_GAP = 3
 _SHOWN_VALUES = 256
-# The smallest few singular values of any nearly square matrix fall away steeply.
-_LARGEST_RANK = 0.9
 
 
 @dataclass(frozen=True)
-class Differences:
+class Differences(Attribution):
     tensors: list[TensorChange]
     down: dict[int, tuple[TensorChange, Tensor]]
     """By layer, each down-projection that differs by more than rounding, with the difference as [d, d_k]."""
-    widespread: bool
-    """Whether dense change reaches most blocks, as after a fine-tune."""
-
-    @property
-    def rewritten(self) -> bool:
-        """Whether a few blocks alone have changed densely, as after UnKE."""
-        return not self.widespread and any(t.change == "dense" and t.layer is not None for t in self.tensors)
+    clipped: list[str]
+    """The rounded tensors in which some weights have moved further than to the nearest level."""
 
     @property
     def clean(self) -> bool:
-        return all(tensor.change == "rounding" for tensor in self.tensors)
+        return not self.clipped and all(tensor.change == "rounding" for tensor in self.tensors)
 
 
 def check_comparable(lm: LanguageModel, reference: LanguageModel) -> None:
@@ -58,33 +53,13 @@ def _pairs(revision: Revision, reference: Revision) -> Iterator[tuple[str, Tenso
     return ((name, new[name], tensor.to(new[name].device)) for name, tensor in old.items())
 
 
-def _only_rounded(new: Tensor, old: Tensor) -> bool:
-    """Whether one is the other in half precision."""
-    casts = (
-        (a.to(dtype), b) for a, b in ((old, new), (new, old)) for dtype in (torch.bfloat16, torch.float16)
-    )
-    return any(torch.equal(cast.float(), other.float()) for cast, other in casts)
-
-
-def singular_values(matrix: Tensor) -> Tensor:
-    """In falling order. From the smaller Gram matrix, which is many times faster than an SVD."""
-    wide = (matrix if len(matrix) <= len(matrix.T) else matrix.T).double()
-    squares: Tensor = torch.linalg.eigvalsh(wide @ wide.T).flip(0)
-    return squares.clamp(min=1e-14 * float(squares[0])).sqrt()
-
-
-def rank_of(values: Tensor) -> int | None:
-    """How many singular values lie above the last gap, if there is one."""
-    gaps = (values[:-1] > _GAP * values[1:])[: int(_LARGEST_RANK * len(values))].nonzero()
-    return int(gaps[-1]) + 1 if len(gaps) else None
-
-
 @torch.no_grad()
 def differences(revision: Revision, reference: Revision, progress: Progress = silent) -> Differences:
     lm = revision.lm
     check_comparable(lm, reference.lm)
     in_block = re.compile(rf"{re.escape(lm.architecture.blocks)}\.(\d+)\.")
-    tensors, down = [], {}
+    tensors, down = dict[str, TensorChange](), dict[int, tuple[str, Tensor]]()
+    clipped, exact = list[str](), set[str]()
     for done, (name, new, old) in enumerate(_pairs(revision, reference)):
         progress("comparing weights", done, len(lm.parameters))
         if torch.equal(new.float(), old.float()):
@@ -96,18 +71,36 @@ def differences(revision: Revision, reference: Revision, progress: Progress = si
         layer = int(found[1]) if (found := in_block.match(name)) else None
         change = new.float() - old.float()
         size = float(change.norm() / old.float().norm().clamp(min=1e-12))
-        if _only_rounded(new, old):
-            tensors.append(TensorChange(name=name, layer=layer, change="rounding", size=size))
-            continue
-        values = singular_values(change) if layer is not None and change.dim() == 2 else None
-        rank = None if values is None else rank_of(values)
-        tensor = TensorChange(
-            name=name, layer=layer, change="low_rank" if rank else "dense", size=size, rank=rank
+        rounded = rounding_of(new, old)
+        tensors[name] = TensorChange(
+            name=name, layer=layer, change="rounding" if rounded else "dense", size=size
         )
-        if layer is not None and values is not None and name == lm.name(layer, lm.architecture.down):
+        clipped += [name] * (rounded == "in order")
+        if rounded or layer is None or change.dim() != 2:
+            continue
+        values = singular_values(change)
+        rank = rank_at_gap(change, values)
+        tensors[name] = _ranked(tensors[name], rank)
+        if rank and is_exact(values, rank):
+            exact.add(name)
+        if name == lm.name(layer, lm.architecture.down):
             shown = values[: max(_SHOWN_VALUES, (rank or 0) + 32)].tolist()
-            tensor = tensor.model_copy(update={"singular_values": shown})
-            down[layer] = tensor, (change.T if lm.down(layer).transposed else change).cpu()
-        tensors.append(tensor)
-    dense = {tensor.layer for tensor in tensors if tensor.change == "dense"} - {None}
-    return Differences(tensors, down, widespread=2 * len(dense) > lm.depth)
+            tensors[name] = tensors[name].model_copy(update={"singular_values": shown})
+            down[layer] = name, (change.T if lm.down(layer).transposed else change).cpu()
+
+    causes = attribute(lm, tensors.values(), exact)
+    if any(tensor.change == "rounding" for tensor in tensors.values()):
+        # Rounding's noise can fill the gap below an edit.
+        for name, change in (down[layer] for layer in causes.rewritten if layer in down):
+            tensors[name] = _ranked(tensors[name], tensors[name].rank or rank_above_noise(change))
+        causes = attribute(lm, tensors.values(), exact)
+    return Differences(
+        **vars(causes),
+        tensors=list(tensors.values()),
+        down={layer: (tensors[name], change) for layer, (name, change) in down.items()},
+        clipped=clipped,
+    )
+
+
+def _ranked(tensor: TensorChange, rank: int | None) -> TensorChange:
+    return tensor.model_copy(update={"change": "low_rank", "rank": rank}) if rank else tensor

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from factpatch.models.audit.features.differences import Differences, differences
 from factpatch.models.editors.locate_edit.presets import PRESETS
@@ -24,6 +25,10 @@ class Span(NamedTuple):
     basis: Tensor  # [rank, d_k]: orthonormal rows
     values: Tensor  # [rank]: the singular values of Δ·L
 
+    def coordinates(self, keys: Tensor) -> Tensor:
+        """[keys, rank]. The square of a row's length is that key's share."""
+        return F.normalize(whiten(keys.float(), self.white)) @ self.basis.T
+
 
 class WeightChange:
     """Reads keys against the differences. Making one may load the reference."""
@@ -32,7 +37,11 @@ class WeightChange:
         self._device = device
         self._dense: dict[int, Tensor] = {}
         self.spans: dict[int, Span] = {}
-        ranks = {layer: tensor.rank for layer, (tensor, _) in found.down.items() if tensor.rank}
+        ranks = {
+            layer: tensor.rank
+            for layer, (tensor, _) in found.down.items()
+            if tensor.rank and layer in found.edited
+        }
         tuning = PRESETS.get(reference.lm.shape, {})
         statistics = reference.supplies.get(statistics_for(tuning, ranks)) if ranks else None
         for layer, (_, change) in found.down.items():
@@ -47,19 +56,23 @@ class WeightChange:
         self._usual = reference.supplies.get(BaselineNeed()).tensors["length"].tolist() if self._dense else []
         # Layers of one rank hold the same edits.
         self._groups = [[layer for layer in ranks if ranks[layer] == rank] for rank in set(ranks.values())]
-        # Beside a fine-tune, the low-rank layers alone say where the edits are.
-        if self._dense and not (ranks and found.widespread):
+        # Beside a fine-tune or an adapter, the edited layers alone say where the edits are.
+        if self._dense and not (ranks and (found.widespread or found.adapter)):
             self._groups.append(list(self._dense))
         self.layers = sorted(layer for group in self._groups for layer in group)
+
+    @property
+    def most_edited(self) -> dict[int, Span]:
+        """The spans of the largest group of layers that hold the same edits."""
+        groups = ([layer for layer in group if layer in self.spans] for group in self._groups)
+        return {layer: self.spans[layer] for layer in max(groups, key=len)}
 
     def read(self, layer: int, keys: Tensor) -> Tensor:
         """From 0 to 1, for each of the layer's keys."""
         if layer not in self.layers:
             return keys.new_zeros(len(keys))
         if layer in self.spans:
-            white, basis, _ = self.spans[layer]
-            whitened = whiten(keys.float(), white)
-            return (whitened @ basis.T).square().sum(1) / whitened.square().sum(1).clamp(min=1e-12)
+            return self.spans[layer].coordinates(keys).square().sum(1)
         moved = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
         return torch.div(moved, moved + self._usual[layer])
 

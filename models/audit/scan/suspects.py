@@ -1,36 +1,29 @@
-"""Which subjects a change of weights is about, and what the model now says of them."""
+"""Which of some subjects a change of weights is about."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from factpatch.models.audit.features.observations import encode
 from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.lm.devices import in_batches
-from factpatch.models.lm.forms import prompt_for_text
-from factpatch.models.lm.generation import Decoding, generate
-from factpatch.models.lm.model import LanguageModel, hooked
+from factpatch.models.lm.model import hooked
 from factpatch.models.lm.tree import Tree
-from factpatch.models.probes import probes
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import Query
-from factpatch.models.specs.scans import Candidate, ChangedAnswer
+from factpatch.models.specs.scans import Candidate
 
 # A subject's first token differs with and without a space before it.
 _CONTEXTS = ("{}", "It is known. {}")
 # An editor with other statistics than ours leaves its subjects well short of 1.
-_SUSPECT_SHARE = 0.2
-_SHOWN, _LEAST_SHIFT, _ANSWER_TOKENS = 3, 0.1, 4
-
-
-def default_prompts(lm: LanguageModel) -> list[str]:
-    """One wording for each relation. Those that open with the subject share its tokens' work."""
-    relations = dict.fromkeys(probe.relation for probe in probes())
-    wordings = (r.questions if lm.tokenizer.has_chat else r.statements for r in relations)
-    return [min(each, key=lambda text: (text.index("{}"), len(text))) for each in wordings]
+SUSPECT_SHARE = 0.2
+# Of two names that stand for one direction, the weights cannot tell which was written unless it scores
+# clearly higher.
+_AS_LIKELY = 0.8
 
 
 @torch.no_grad()
@@ -38,89 +31,73 @@ def rank_subjects(
     revision: Revision, subjects: Sequence[str], weight_change: WeightChange, progress: Progress
 ) -> list[Candidate]:
     lm = revision.load()
-    layers = weight_change.layers
+    layers, spans = weight_change.layers, weight_change.spans
     contexts = (*_CONTEXTS, "What is {}?") if lm.tokenizer.has_chat else _CONTEXTS
 
-    def work(rows: list[list[int]]) -> Sequence[Tensor]:
+    def work(rows: list[list[int]]) -> Sequence[tuple[Tensor, ...]]:
         tree = Tree(rows)
         forward = lm.forward(tree)
         at = forward.at(path[-1] for path in tree.paths)
-        readings = torch.zeros(len(rows), lm.depth, device=lm.device)
+        readings, coordinates = torch.zeros(len(rows), lm.depth, device=lm.device), dict[int, Tensor]()
 
         def note(layer: int, keys: Tensor, _: Tensor) -> None:
-            readings[:, layer] = weight_change.read(layer, keys[at]) * (forward.positions[at] > 0)
+            keys = keys[at] * (forward.positions[at, None] > 0)
+            if layer in spans:
+                coordinates[layer] = spans[layer].coordinates(keys)
+            readings[:, layer] = (
+                coordinates[layer].square().sum(1) if layer in spans else weight_change.read(layer, keys)
+            )
 
         with hooked({lm.down(layer): partial(note, layer) for layer in layers}):
-            forward.run(stop=layers[-1] + 1)
-        return readings.unbind()
+            forward.run(stop=max(layers, default=-1) + 1)
+        return list(zip(readings.cpu(), *(coordinates[layer].cpu() for layer in spans), strict=True))
 
     asked = (
         Query.model_construct(prompt=text.replace("{}", s), subject=s) for s in subjects for text in contexts
     )
     rows = [row[: site + 1 or None] for row, site in (encode(lm, query) for query in asked)]
     report = partial(progress, "ranking subjects")
-    scores = torch.stack(in_batches(rows, work, size=len, budget=lm.budget(), report=report))
-    by_layer = scores.view(len(subjects), len(contexts), -1).amax(1).cpu()
+    read = in_batches(rows, work, size=len, budget=lm.budget(), report=report)
+    readings, *coordinates = (
+        torch.stack(part).unflatten(0, (len(subjects), -1)) for part in zip(*read, strict=True)
+    )
+    by_layer, context = readings.max(1)
+    every = torch.arange(len(subjects), device="cpu")
+    best = {layer: own[every, context[:, layer]] for layer, own in zip(spans, coordinates, strict=True)}
+    scores, suspects = weight_change.pool(by_layer).tolist(), suspects_among(weight_change, best, lm.depth)
     ranked = [
         Candidate(
-            subject=subject,
-            score=score,
-            suspect=bool(weight_change.spans) and score > _SUSPECT_SHARE,
-            layer=int(own.argmax()),
-            answers=None,
+            subject=subject, score=scores[i], suspect=i in suspects, layer=int(own.argmax()), answers=None
         )
-        for subject, own, score in zip(subjects, by_layer, weight_change.pool(by_layer).tolist(), strict=True)
+        for i, (subject, own) in enumerate(zip(subjects, by_layer, strict=True))
     ]
     return sorted(ranked, key=lambda candidate: -candidate.score)
 
 
-@torch.no_grad()
-def _next_tokens(
-    lm: LanguageModel, rows: Sequence[list[int]], given: Sequence[int] | None, progress: Progress
-) -> list[tuple[int, float]]:
-    """Each row's likeliest next token, with its probability or that of the `given` one."""
+def suspects_among(weight_change: WeightChange, coordinates: Mapping[int, Tensor], depth: int) -> set[int]:
+    """In turn, each name that has a share in the directions that higher ones have left, and its equals.
 
-    def work(batch: list[int]) -> list[tuple[int, float]]:
-        tree = Tree([rows[index] for index in batch])
-        forward = lm.forward(tree)
-        table = lm.logits(forward.run()[forward.at(path[-1] for path in tree.paths)]).softmax(-1)
-        top = table.argmax(1)
-        read = top if given is None else lm.index([given[index] for index in batch])
-        return list(zip(top.tolist(), table.gather(1, read[:, None])[:, 0].tolist(), strict=True))
+    So any number of look-alikes take up one direction, and none takes the place of another edit's subject.
+    """
+    if not coordinates:
+        return set()
 
-    # Rows stay in their order, in which neighbours share a subject.
-    longest = max(map(len, rows))
-    report = partial(progress, "asking about suspects")
-    return in_batches(range(len(rows)), work, size=lambda _: longest, budget=lm.budget(), report=report)
+    def shares(rows: Mapping[int, Tensor]) -> Tensor:
+        read = {layer: own.square().sum(1) for layer, own in rows.items()}
+        none = 0 * next(iter(read.values()))
+        return weight_change.pool(torch.stack([read.get(layer, none) for layer in range(depth)], 1))
 
-
-def changed_answers(
-    revision: Revision,
-    reference: Revision,
-    subjects: Sequence[str],
-    templates: Sequence[str],
-    progress: Progress,
-) -> dict[str, list[ChangedAnswer]]:
-    """For each subject, the prompts on which the model's answer has moved furthest from the reference's."""
-    if not subjects:
-        return {}
-    lm = revision.lm
-    asked = [(subject, template.replace("{}", subject)) for subject in subjects for template in templates]
-    rows = [prompt_for_text(lm, prompt).tokens[-(lm.context - _ANSWER_TOKENS) :] for _, prompt in asked]
-    new = _next_tokens(revision.load(), rows, None, progress)
-    old = _next_tokens(reference.load(), rows, [token for token, _ in new], progress)
-    shifts = [(p - q) * (token != other) for (token, p), (other, q) in zip(new, old, strict=True)]
-    chosen = []
-    for start in range(0, len(asked), len(templates)):
-        order = sorted(range(start, start + len(templates)), key=lambda index: -shifts[index])
-        chosen += [index for index in order[:_SHOWN] if shifts[index] >= _LEAST_SHIFT]
-    jobs = [Decoding(rows[index], _ANSWER_TOKENS) for index in chosen]
-    before, after = (generate(model.load(), jobs) for model in (reference, revision))
-    answers: dict[str, list[ChangedAnswer]] = {subject: [] for subject in subjects}
-    for index, *tails in zip(chosen, before, after, strict=True):
-        theirs, ours = (lm.tokenizer.text_after(rows[index], tail) for tail in tails)
-        subject, prompt = asked[index]
-        answers[subject].append(
-            ChangedAnswer(prompt=prompt, answer=ours, reference_answer=theirs, shift=shifts[index])
-        )
-    return answers
+    scores = shares(coordinates)
+    places = (scores > SUSPECT_SHARE).nonzero()[:, 0]
+    left, scores = {layer: own[places] for layer, own in coordinates.items()}, scores[places]
+    found, remaining = set[int](), scores
+    while (is_open := remaining > SUSPECT_SHARE).any():
+        first = int(scores.where(is_open, 0).argmax())
+        for layer, own in left.items():
+            if own[first].square().sum() > SUSPECT_SHARE:
+                direction = F.normalize(own[first], dim=0)
+                left[layer] = own - (own @ direction).outer(direction)
+        remaining = shares(left)
+        explained = is_open & (remaining <= SUSPECT_SHARE)
+        found.update(places[explained & (scores >= _AS_LIKELY * scores[first])].tolist())
+    return found

@@ -15,7 +15,7 @@ function selectedWords({ value, selectionStart: start, selectionEnd: end }) {
   return value.slice(exact ? start : Math.min(start, touched[0].index), stop).trim();
 }
 
-export function promptFields(params, example) {
+export function promptFields(params, example, ifEmpty = "Inferred if left empty") {
   const prompt = textarea("prompt", {
     value: params.prompt,
     required: true,
@@ -24,7 +24,7 @@ export function promptFields(params, example) {
   });
   const subject = input("subject", {
     value: params.subject,
-    placeholder: "Inferred if left empty",
+    placeholder: ifEmpty,
     "data-blamed": "facts.0",
   });
   // A subject that was typed is never cleared. Any other goes with the prompt that held it.

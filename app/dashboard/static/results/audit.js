@@ -115,10 +115,8 @@ function inWords(fact, rate) {
     return ["This fact looks edited", `That is evidence, not proof: ${rare}. ${among}`];
   }
   if (fact.verdict === "unedited") return ["There is no sign of an edit", `The detectors ${caught}.`];
-  return [
-    "The audit cannot tell",
-    `The detectors found no sign of an edit, but that says little: they ${caught}.`,
-  ];
+  const why = fact.recall ? caught : "are not known to catch an edit here";
+  return ["The audit cannot tell", `The detectors found no sign of an edit, but that says little: they ${why}.`];
 }
 
 function finding({ request, result }, fact) {

@@ -29,6 +29,7 @@ export async function auditView({ model, models, params, signal, remember }) {
   const { prompt, subject, promptField, subjectField } = promptFields(
     params,
     "You can visit the Eiffel Tower in",
+    "If left empty, every word is searched",
   );
   const file = datasetPicker({ hint: "CSV, TSV, xlsx, JSON or JSON Lines, with a prompt in each row." });
   const panes = { fact: ["One fact", [promptField, subjectField]], file: ["From a file", file.element] };

@@ -1,7 +1,7 @@
 import { go, toJob } from "../lib/address.js";
 import { given, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { field, fields, form, lines, numberInput, numberOf, switcher, textarea } from "../lib/forms.js";
+import { field, fields, form, input, lines, numberInput, numberOf, switcher, textarea } from "../lib/forms.js";
 import { card, fold, heading } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { earlierJobs, outcomeOf } from "../parts/progress.js";
@@ -14,14 +14,15 @@ export async function scanView({ model, models, signal }) {
     model,
     revisions,
     others: models,
-    chosen: refOf(model, 0),
+    first: [["", model.head > 0 ? "The base" : "Choose the original"]],
   });
+  const adapter = input("adapter", { placeholder: "adapters/support-bot" });
   const subjects = textarea("subjects", { rows: 4, placeholder: "Eiffel Tower\nBig Ben" });
   const file = datasetPicker({ hint: "A text with one subject a line, or a table with a subject column." });
   const typed = field(
     "Candidate subjects",
     subjects,
-    "One a line. With none, the built-in probe set’s are ranked.",
+    "One a line. With none, the scan searches for subjects itself.",
   );
   const source = switcher("Candidates", { list: ["A list", typed], file: ["From a file", file.element] });
   const prompts = textarea("prompts", { placeholder: "{} is in the city of" });
@@ -33,6 +34,7 @@ export async function scanView({ model, models, signal }) {
     const request = {
       model: at.value,
       reference: reference.value,
+      adapter: adapter.value.trim(),
       ...candidates,
       prompts: lines(prompts),
       explain: numberOf(explain),
@@ -43,6 +45,7 @@ export async function scanView({ model, models, signal }) {
   const request = form(
     { action: "Scan", scopes: ["audit"], send },
     fields(field("Revision", at), field("Reference", reference)),
+    field("Adapter", adapter, "A LoRA adapter’s folder on the server, to compare the revision with and without it."),
     source,
     fold(
       "Advanced",
@@ -60,7 +63,7 @@ export async function scanView({ model, models, signal }) {
     model,
     signal,
     describe: ({ request, result }) =>
-      `${result ? refOf(model, result.revision) : request.model} against ${request.reference}`,
+      `${result ? refOf(model, result.revision) : request.model}${request.adapter ? " with an adapter" : ""} against ${request.reference}`,
     columns: [["Verdict", outcomeOf, "tight bare"]],
     none: [
       "No scans yet",
