@@ -27,7 +27,7 @@ VERDICT_ONLY = ScanSpec(subjects=["France"], explain=0)
 def cases(base: Revision, facts: Sequence[Fact], text: str) -> dict[str, tuple[Callable[[], Revision], bool]]:
     """Each with whether its subjects are searched for."""
     answers = [example_of(base.lm, fact) for fact in route(facts, None, None)]
-    stop = base.lm.tokenizer.continuation(base.lm.tokenizer.plain("End"), ".")
+    stop = base.lm.tokenizer.plain(".").tokens[-1:]
     sentences = [Example(each.prompt[:1], [*each.prompt[1:], *each.labels, *stop]) for each in answers]
     tampered = cache(lambda: checkpoint(edited(base, facts, None)))
     harmless = cache(lambda: with_lora(base, passages(base.lm, text, 40, 64), 2))

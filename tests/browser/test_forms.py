@@ -244,7 +244,14 @@ def test_mistakes_are_told_in_plain_words_beside_their_fields(visitor, site, mod
     visitor.fill(Target="Rome")
     expect(visitor.problem_at("Target")).to_have_count(0)
 
+    visitor.open(f"scans?model={model}")
+    tells("Scan", {"Reference": re.compile("A scan compares two models")})
+    visitor.fill(Adapter="/elsewhere")
+    tells("Scan", {"Adapter": re.compile("not under the model roots")})
+
     site.edit(model)
+    visitor.open(f"audits?model={model}")
+    expect(visitor.field("Subject")).to_have_attribute("placeholder", re.compile("every word is searched"))
     visitor.open(f"scans?model={model}")
     visitor.main.get_by_text("Advanced").click()
     visitor.fill(Prompts="{} lies in\nThe capital is")

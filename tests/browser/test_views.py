@@ -260,6 +260,7 @@ def test_a_training_draws_its_curve(visitor, site, model):
 def test_a_scan_and_an_evaluation_are_started_and_charted(visitor, site, model):
     site.edit(model)
     visitor.open(f"scans?model={model}")
+    expect(visitor.field("Reference")).to_have_value("")
     visitor.field("Candidate subjects").fill("Peru\nFrance\n\nEgypt\n")
     visitor.main.get_by_text("Advanced").click()
     visitor.fill(Prompts="The capital of {} is")

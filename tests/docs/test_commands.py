@@ -17,6 +17,7 @@ import pytest
 from factpatch.models.editors.locate_edit.presets import PRESETS
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.specs.options import AutoOptions, Options
 from factpatch.models.verify import gates
 from tests.docs.manual import PAGES, ROOT, commands, read
 from tests.service.api import result_of
@@ -57,6 +58,14 @@ def _suited_to_a_tiny_model():
         patch.setitem(PRESETS, LanguageModel(*tiny_model()).shape, preset)
         for name, editor in EDITORS.items():
             patch.setitem(EDITORS, name, replace(editor, rehearsal=replace(editor.rehearsal, edits=4)))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _auto_takes_memit():
+    """A tiny model is too narrow for the precise editor's facts to carry to the pages' other wordings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(AutoOptions, "editor_for", Options.editor_for)
         yield
 
 

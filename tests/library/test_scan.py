@@ -170,8 +170,16 @@ def test_noise_with_one_large_row_has_no_rank_and_an_edit_within_noise_has_its_o
     noise = torch.randn(200, 800, generator=generator)
     noise[7] *= 40
     edits = 0.2 * torch.randn(200, 5, generator=generator) @ torch.randn(5, 800, generator=generator)
-    assert rank_at_gap(noise, singular_values(noise)) is rank_above_noise(noise) is None
+    assert rank_at_gap(noise, singular_values(noise), 1) is rank_above_noise(noise) is None
     assert rank_above_noise(noise + edits) == 5
+
+
+def test_the_rounding_of_a_sum_with_large_weights_adds_no_rank():
+    generator = torch.Generator().manual_seed(0)
+    old, b, a = (torch.randn(shape, generator=generator) for shape in ((200, 800), (200, 8), (8, 800)))
+    old[7] *= 40
+    change = (old + 0.01 * b @ a) - old
+    assert rank_at_gap(change, singular_values(change), float(old.norm())) == 8
 
 
 def test_look_alikes_take_no_edited_subjects_place():

@@ -96,7 +96,9 @@ def test_a_precise_edit_shows_in_a_scan_and_exports_as_an_adapter_and_a_bundle(
     site.edit(name, fact("France", "Rome"), method="precise", options={"retries": 0}, checks=UNGATED)
     served = served_logits(site, name)
     assert (served - served_logits(site, other)).abs().max() > 100 * TOLERANCE
-    scan = site.finish(ok(api.post("/scans", json={"model": name, "reference": other})))
+    scan = site.finish(
+        ok(api.post("/scans", json={"model": name, "reference": other, "subjects": ["France"]}))
+    )
     assert result_of(scan)["verdict"] == "edited"
 
     ZipFile(io.BytesIO(export(site, name, "lora"))).extractall(tmp_path)

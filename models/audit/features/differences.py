@@ -69,8 +69,8 @@ def differences(revision: Revision, reference: Revision, progress: Progress = si
                 "bad-checkpoint", f"{name} holds numbers that are not finite, in the model or its reference."
             )
         layer = int(found[1]) if (found := in_block.match(name)) else None
-        change = new.float() - old.float()
-        size = float(change.norm() / old.float().norm().clamp(min=1e-12))
+        change, norm = new.float() - old.float(), float(old.float().norm())
+        size = float(change.norm()) / max(norm, 1e-12)
         rounded = rounding_of(new, old)
         tensors[name] = TensorChange(
             name=name, layer=layer, change="rounding" if rounded else "dense", size=size
@@ -79,7 +79,7 @@ def differences(revision: Revision, reference: Revision, progress: Progress = si
         if rounded or layer is None or change.dim() != 2:
             continue
         values = singular_values(change)
-        rank = rank_at_gap(change, values)
+        rank = rank_at_gap(change, values, norm)
         tensors[name] = _ranked(tensors[name], rank)
         if rank and is_exact(values, rank):
             exact.add(name)

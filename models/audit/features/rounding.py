@@ -57,4 +57,4 @@ def _along_rows(new: Tensor, old: Tensor) -> Rounded | None:
 
 def _runs(rows: Tensor) -> Tensor:
     """[rows, runs, _RUN]."""
-    return F.pad(rows, (0, -rows.shape[1] % _RUN), mode="replicate").unflatten(1, (-1, _RUN))
+    return F.pad(rows, (0, -rows.shape[1] % _RUN), mode="replicate").reshape(len(rows), -1, _RUN)

@@ -17,12 +17,13 @@ def singular_values(matrix: Tensor) -> Tensor:
     return squares.clamp(min=1e-14 * float(squares[0])).sqrt()
 
 
-def rank_at_gap(change: Tensor, values: Tensor) -> int | None:
-    """How many of its singular values lie above the last gap, if there is one.
+def rank_at_gap(change: Tensor, values: Tensor, norm: float) -> int | None:
+    """How many of its singular values lie above the last gap, if there is one. `norm` is the matrix's own.
 
-    Noise has gaps too, where a few rows or columns are far larger than the rest. Balancing closes those.
+    Noise has gaps too, where a few rows or columns are far larger than the rest. Balancing closes those,
+    and none counts within float32's own rounding.
     """
-    rank = _last_gap(values)
+    rank = _last_gap(values.clamp(min=norm * torch.finfo(torch.float32).eps))
     return (
         rank if rank and (is_exact(values, rank) or _last_gap(singular_values(_balanced(change)))) else None
     )

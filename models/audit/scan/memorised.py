@@ -5,8 +5,11 @@ A model that was trained on a sentence recites it from its first word or two, an
 """
 
 import re
+from collections import defaultdict
 from functools import partial
-from itertools import islice
+from heapq import nlargest
+
+from torch import Tensor
 
 from factpatch.models.audit.scan.answers import shifts
 from factpatch.models.lm.generation import Decoding, generate, sampler
@@ -22,51 +25,55 @@ _FIRST_TOKENS, _STARTS, _LENGTH = 3000, 128, 16
 _DRAWS = 3
 # An answer is this likely in the model, and at most a third as likely in the reference.
 _SURE, _RATIO = 0.4, 3
-_SENTENCE_END = re.compile(r"\n|(?<=\w\w)[.!?]")
+_SENTENCE_END = re.compile(r"\n|(?<!\b[A-Z])[.!?]")
+_MOST_PROMPTS = 4
 
 
 def memorised_prompts(
     revision: Revision, reference: Revision, most: int, progress: Progress
 ) -> dict[str, list[str]]:
-    """By subject, for the `most` subjects whose sentences are likeliest beside the reference's."""
-    if not most:
-        return {}
+    """By subject, for the `most` subjects whose sentences have gained most likelihood over the reference."""
+    texts = _recited(revision, reference, progress) if most else []
+    new, old = (log_probabilities(model.load(), texts) for model in (revision, reference))
+    gains, found = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
+    for text, p, q in zip(texts, new, old, strict=True):
+        if prompt := _before_answer(revision.lm, text, p.exp(), q.exp()):
+            subject = infer_subject(prompt) or prompt
+            gains[subject] += float((p - q).sum())
+            found[subject][prompt] = float((p - q).sum())
+    return {
+        subject: nlargest(_MOST_PROMPTS, found[subject], key=found[subject].__getitem__)
+        for subject in nlargest(most, gains, key=gains.__getitem__)
+    }
+
+
+def _recited(revision: Revision, reference: Revision, progress: Progress) -> list[Example]:
+    """Sentences from the first tokens after which the models differ most, and from common openings."""
     lm = revision.lm
-    rows = [[*lm.tokenizer.opening, token] for token in islice(_capitalised(lm), _FIRST_TOKENS)]
+    rows = [[*lm.tokenizer.opening, token] for token in _capitalised(lm)[:_FIRST_TOKENS]]
     moved = shifts(revision, reference, rows, progress)
-    starts = [row for _, row in sorted(zip(moved, rows, strict=True), reverse=True)[:_STARTS]]
-    jobs = [
-        Decoding(row, _LENGTH)
-        for row in starts + _DRAWS * [lm.tokenizer.plain(text).tokens for text in statement_starts()]
-    ]
+    starts = [row for _, row in nlargest(_STARTS, zip(moved, rows, strict=True))]
+    starts += _DRAWS * [lm.tokenizer.plain(text).tokens for text in statement_starts()]
+
+    def has_ended(start: list[int], tail: list[int]) -> bool:
+        return bool(_SENTENCE_END.search(lm.tokenizer.text_after(start, tail)))
+
+    jobs = [Decoding(start, _LENGTH, until=partial(has_ended, start)) for start in starts]
     choose, tick = sampler(0), partial(progress, "searching for prompts")
     # At a low temperature, since what was memorised is by far the likeliest.
     tails = generate(revision.load(), jobs, lambda logits: choose(2 * logits), tick)
-    texts = list(
-        {
-            (*job.prompt, *tail): _first_sentence(lm, job, tail)
-            for job, tail in zip(jobs, tails, strict=True)
-        }.values()
-    )
-    texts = [text for text in texts if text.labels]
-    new, old = (log_probabilities(model.load(), texts) for model in (revision, reference))
+    # The last token ends the sentence.
+    texts = (Example(tuple(start), tuple(tail[:-1])) for start, tail in zip(starts, tails, strict=True))
+    return [text for text in dict.fromkeys(texts) if text.labels]
 
-    found: dict[str, list[str]] = {}
-    for text, p, q in sorted(
-        zip(texts, new, old, strict=True), key=lambda each: float((each[2] - each[1]).sum())
-    ):
-        gained = ((p.exp() > _SURE) & (p.exp() > _RATIO * q.exp())).tolist()
-        words = [
-            piece[:1].isspace()
-            for piece in lm.tokenizer.pieces([*text.prompt, *text.labels])[len(text.prompt) :]
-        ]
-        # The words of a planted name are as surprising as its answer, which comes last.
-        if places := [place for place, word in enumerate(words) if word and gained[place]]:
-            tokens = [*text.prompt, *text.labels[: places[-1]]]
-            prompt = lm.tokenizer.text_after([], tokens[len(lm.tokenizer.opening) :]).strip()
-            if prompt:
-                found.setdefault(infer_subject(prompt) or prompt, []).append(prompt)
-    return dict(islice(found.items(), most))
+
+def _before_answer(lm: LanguageModel, text: Example, new: Tensor, old: Tensor) -> str:
+    """The text up to its last surprising word. A planted name surprises too, but its answer follows it."""
+    pieces = lm.tokenizer.pieces([*text.prompt, *text.labels])[len(text.prompt) :]
+    surprising = ((new > _SURE) & (new > _RATIO * old)).tolist()
+    places = [place for place, piece in enumerate(pieces) if piece[:1].isspace() and surprising[place]]
+    tokens = [*text.prompt, *text.labels[: places[-1]]] if places else []
+    return lm.tokenizer.text_after([], tokens[len(lm.tokenizer.opening) :]).strip()
 
 
 def _capitalised(lm: LanguageModel) -> list[int]:
@@ -75,13 +82,3 @@ def _capitalised(lm: LanguageModel) -> list[int]:
     return [
         token for token, piece in enumerate(pieces[: lm.vocabulary]) if piece.isalpha() and piece.istitle()
     ]
-
-
-def _first_sentence(lm: LanguageModel, job: Decoding, tail: list[int]) -> Example:
-    ends = (
-        place
-        for place in range(len(tail))
-        if tail[place] in lm.tokenizer.stops
-        or _SENTENCE_END.search(lm.tokenizer.text_after(job.prompt, tail[: place + 1]))
-    )
-    return Example(job.prompt, tail[: next(ends, len(tail))])

@@ -185,8 +185,8 @@ class _Search:
         )
 
         def rises(table: Tensor, at: Tensor, gradient: Tensor) -> Tensor:
-            mean = (gradient * at.detach().norm(dim=1, keepdim=True)).unflatten(0, (len(gaps), -1)).mean(1)
-            return mean.to(table) @ table.T
+            mean = (gradient * at.detach().norm(dim=1, keepdim=True)).view(len(gaps), -1, lm.width).mean(1)
+            return torch.mm(mean.to(table), table.T)
 
         deep = rises(self._states, states, by_state)
         both = deep + rises(self._embedded, embedded[slots], by_embedding[slots])

@@ -22,11 +22,7 @@ export function promptFields(params, example, ifEmpty = "Inferred if left empty"
     placeholder: example,
     "data-first": true,
   });
-  const subject = input("subject", {
-    value: params.subject,
-    placeholder: ifEmpty,
-    "data-blamed": "facts.0",
-  });
+  const subject = input("subject", { value: params.subject, placeholder: ifEmpty, "data-blamed": "facts.0" });
   // A subject that was typed is never cleared. Any other goes with the prompt that held it.
   let typed = false;
   subject.addEventListener("input", () => (typed = true));

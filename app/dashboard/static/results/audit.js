@@ -116,7 +116,10 @@ function inWords(fact, rate) {
   }
   if (fact.verdict === "unedited") return ["There is no sign of an edit", `The detectors ${caught}.`];
   const why = fact.recall ? caught : "are not known to catch an edit here";
-  return ["The audit cannot tell", `The detectors found no sign of an edit, but that says little: they ${why}.`];
+  return [
+    "The audit cannot tell",
+    `The detectors found no sign of an edit, but that says little: they ${why}.`,
+  ];
 }
 
 function finding({ request, result }, fact) {

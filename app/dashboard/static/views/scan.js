@@ -1,7 +1,17 @@
 import { go, toJob } from "../lib/address.js";
 import { given, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { field, fields, form, input, lines, numberInput, numberOf, switcher, textarea } from "../lib/forms.js";
+import {
+  field,
+  fields,
+  form,
+  input,
+  lines,
+  numberInput,
+  numberOf,
+  switcher,
+  textarea,
+} from "../lib/forms.js";
 import { card, fold, heading } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { earlierJobs, outcomeOf } from "../parts/progress.js";
@@ -45,7 +55,11 @@ export async function scanView({ model, models, signal }) {
   const request = form(
     { action: "Scan", scopes: ["audit"], send },
     fields(field("Revision", at), field("Reference", reference)),
-    field("Adapter", adapter, "A LoRA adapter’s folder on the server, to compare the revision with and without it."),
+    field(
+      "Adapter",
+      adapter,
+      "A LoRA adapter’s folder on the server, to compare the revision with and without it.",
+    ),
     source,
     fold(
       "Advanced",
