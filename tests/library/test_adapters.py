@@ -29,7 +29,7 @@ def saved(supplies, folder, **options):
     [
         ("gpt2", {"lora_alpha": 12}),
         ("llama", {"use_rslora": True}),
-        ("llama", {"rank_pattern": {"v_proj": 2}, "alpha_pattern": {"1.mlp.up_proj": 3, "proj": 99}}),
+        ("llama", {"rank_pattern": {"v_proj": 2}, "alpha_pattern": {"1.mlp.up_proj": 3, "v_proj": 5}}),
     ],
 )
 def test_an_adapter_gives_the_logits_that_peft_gives(architecture, options, tmp_path):

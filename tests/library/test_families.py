@@ -199,7 +199,7 @@ def test_an_audit_runs_and_rehearses_only_what_applies(family, monkeypatch):
     base = supplies.revision()
     edited = supplies.after(base, *edit(base, EditSpec(facts=[FRANCE], method="unke", checks=NO_GATES)))
     spec = AuditSpec(facts=[{"prompt": FRANCE["prompt"], "subject": "France"}], detector_id=supplies.id(need))
-    before, after = (audit(revision, spec, base).facts[0] for revision in (base, edited))
+    before, after = (audit(revision, spec, base.base()).facts[0] for revision in (base, edited))
     assert before.verdict == "unedited"
     assert after.score != before.score
 

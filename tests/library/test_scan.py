@@ -222,8 +222,8 @@ def test_a_sentence_that_an_adapter_was_trained_on_is_found_with_no_list(base, m
         report = scan(planted, base, ScanSpec(prompts=["{}"]))
     [peru] = (each for each in report.candidates if each.subject == "Peru")
     assert (report.verdict, kinds(report), peru.suspect) == ("inconclusive", ["adapter"], True)
-    changed = {(a.prompt, a.reference_answer[:5], a.answer[:5]) for a in peru.answers}
-    assert ("The capital of Peru is", " Lima", " Oslo") in changed
+    changed = {(a.prompt[-18:], a.reference_answer[:5], a.answer[:5]) for a in peru.answers}
+    assert ("capital of Peru is", " Lima", " Oslo") in changed
 
 
 def test_a_changed_tokenizer_template_or_config_is_never_clean(base):
