@@ -21,7 +21,7 @@ from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.differences import differences
 from factpatch.models.audit.features.observations import Observations, observe
 from factpatch.models.audit.features.weight_change import WeightChange
-from factpatch.models.audit.rehearsal import ONE_AT_A_TIME, scratch_edits
+from factpatch.models.audit.rehearsal import scratch_edits
 from factpatch.models.editing.edit import edit
 from factpatch.models.editing.routing import route
 from factpatch.models.lm.forms import prompt_for_text
@@ -103,7 +103,7 @@ def _prompts(
 
 
 def _edits(base: Revision, method: str, facts: Sequence[Fact]) -> Iterator[Patch]:
-    if method in ONE_AT_A_TIME:
+    if BATCH[method] == 1:
         yield from (patch for patch, _ in scratch_edits(base, method, facts, silent))
         return
     for start in range(0, len(facts), BATCH[method]):

@@ -94,6 +94,10 @@ def _peak(editor: str, outline: Outline, layers: int, *, on_gpu: bool) -> list[P
             p.numel() * (1 if ROUTED.search(name) else 4) for name, p in outline.block.named_parameters()
         )
         return [Part("block in training", sum(sizes) * FLOAT)]
+    if editor in ("lora", "finetune"):
+        # A float32 copy of every block's W, or of one with its gradient and Adam's two moments.
+        copies = outline.shape.depth if editor == "lora" else 4
+        return [Part("matrices in training", copies * outline.shape.width * width * FLOAT)]
     stored = layers if editor in ("rome", "memit") else min(_FEW_LAYERS, outline.shape.depth)
     solved = {"rome": 1, "precise": 1, "memit": min(SPAN, stored)}.get(editor, stored)
     statistics, solver = of_solving(width, stored, solved)

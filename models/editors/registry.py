@@ -1,6 +1,6 @@
 """Every editor, by name. Each also has a row in `specs.options.OPTIONS`."""
 
-from factpatch.models.editors import malmen, memit, mend, precise, rome, unke
+from factpatch.models.editors import finetune, lora, malmen, memit, mend, precise, rome, unke
 
 EDITORS = {
     editor.name: editor
@@ -11,5 +11,7 @@ EDITORS = {
         malmen.EDITOR,
         unke.EDITOR,
         precise.EDITOR,
+        lora.EDITOR,
+        finetune.EDITOR,
     )
 }

@@ -83,7 +83,7 @@ def with_shared_expert(row: Architecture, mlp: str, expert: str) -> Architecture
 
 def with_routed_experts(row: Architecture) -> Architecture:
     return replace(row, down=f"{row.attention}.{row.attention_output}").refusing(
-        "Its MLPs are routed experts only, so no matrix of theirs reads every token. Use the method unke.",
+        "Its MLPs are routed experts only, so no matrix of theirs reads every token. Use unke or lora.",
         *("rome", "memit", "mend", "malmen", "precise"),
     )
 

@@ -13,6 +13,7 @@ Steps = Annotated[int, Field(ge=1, le=10_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Layers = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))]
 Profile = Literal["default", "published"]
+TunedModules = Literal["down", "mlp", "attention", "all"]
 HypernetworkMethod = Literal["mend", "malmen"]
 
 
@@ -106,6 +107,25 @@ class PreciseOptions(Options):
     steps: Steps | None = None
 
 
+class TuningOptions(Options):
+    layers: Layers | None = None
+    """The blocks that are trained. By default all for `lora`, and one for `finetune`."""
+    modules: TunedModules | None = None
+    """Which of their matrices. By default `down`, the MLP's output."""
+    epochs: Steps | None = None
+    """How often each fact is shown, at most."""
+    learning_rate: PositiveFloat | None = None
+    """Adam's rate."""
+    stop_loss: NonNegativeFloat | None = None
+    """Training ends once every target's mean negative log-likelihood is below this."""
+    preservation_weight: NonNegativeFloat | None = None
+    """The weight of the divergence from the unedited model, on other text. 0 leaves it out."""
+
+
+class LoraOptions(TuningOptions):
+    rank: Annotated[int, Field(ge=1, le=512)] | None = None
+
+
 class AutoOptions(Options):
     precise: PreciseOptions = PreciseOptions()
     """For short facts."""
@@ -132,6 +152,8 @@ OPTIONS: dict[str, type[Options]] = {
     "malmen": HypernetworkOptions,
     "unke": UnkeOptions,
     "precise": PreciseOptions,
+    "lora": LoraOptions,
+    "finetune": TuningOptions,
 }
 EDITOR_NAMES = tuple(name for name, options in OPTIONS.items() if options is not AutoOptions)
 

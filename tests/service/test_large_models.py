@@ -129,7 +129,7 @@ def test_a_model_says_which_pass_and_editors_apply(site, api, model, checkpoints
     usual = {"editors": list(EDITOR_NAMES), "refused": {}, "detectors": ["deed", "trace", "weights"]}
     assert shown[model]["support"] == usual | {"forward": "packed"}
     assert shown[hybrid]["support"] == usual | {"forward": "plain"}
-    assert shown[routed]["support"]["editors"] == ["unke"]
+    assert shown[routed]["support"]["editors"] == ["unke", "lora", "finetune"]
     # Released clients refuse a checkpoint that has any other field.
     assert set(shown[hybrid]["checkpoint"]) == set(CheckpointInfo.model_fields) - {"fit"}
     with site.serving(hybrid) as lm:
