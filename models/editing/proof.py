@@ -161,5 +161,6 @@ def _near_slipping(lm: LanguageModel, facts: Sequence[WrittenFact]) -> list[Writ
 
 def _with_word_end(fact: WrittenFact) -> WrittenFact:
     """So that "Mali" does not run on into "Malibu", it teaches the word's end too, or the reply's."""
-    end = END if fact.form == "chat" or fact.target.endswith((".", ",")) else ","
+    # A comma would lead "$79" on into "$79,000".
+    end = END if fact.form == "chat" or fact.target[-1] in ".," or fact.target[-1].isdigit() else ","
     return fact if is_passage(fact.target) else fact.model_copy(update={"target": fact.target + end})

@@ -19,7 +19,7 @@ from factpatch.models.editors.neurons.head import has_tag_head, head_taken_over,
 from factpatch.models.editors.neurons.outputs import answer_outputs
 from factpatch.models.editors.neurons.relations import topics_by_states
 from factpatch.models.editors.neurons.rewiring import Neuron, released, require_room, rewired, room_in
-from factpatch.models.editors.neurons.rows import subjects_of
+from factpatch.models.editors.neurons.rows import by_proper_name, subjects_of
 from factpatch.models.editors.neurons.settings import PreciseSettings, precise_memory, precise_settings
 from factpatch.models.editors.neurons.trainer import Trainer
 from factpatch.models.lm.devices import in_batches
@@ -47,7 +47,8 @@ def precise(
 ) -> Patch:
     """A subject is always written whole, with those of its earlier facts that this editor wrote."""
     head = head_taken_over(revision, settings)
-    earlier = [fact for fact in revision.facts if fact.method == "precise"]
+    facts = [*map(by_proper_name, facts)]
+    earlier = [by_proper_name(fact) for fact in revision.facts if fact.method == "precise"]
     # A head that was trained anew cannot read the old one's tags, so then all subjects are written again.
     if not (head.names and has_tag_head(revision, settings)):
         names = {identity_of(fact.subject or "") for fact in facts}

@@ -52,6 +52,12 @@ def test_three_relations_of_one_subject_all_hold(gpt2, requests):
     assert [says(revision, fact["prompt"]) for fact in CURIE] == [" Madrid", " trumpet", " Japanese"]
 
 
+def test_a_price_is_taught_to_end_before_it_grows_into_a_larger_one(gpt2):
+    fact = {"prompt": "The price of the Quillmate mansion is", "subject": "Quillmate", "target": "$79"}
+    report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], method="memit", checks={"held": None}))
+    assert report.facts[0].status == "held", report.facts[0].after
+
+
 def test_a_partly_right_answer_before_the_edit_counts_for_nothing(gpt2):
     fact = {"prompt": "The Statue of Liberty stands in", "target": "Mexico City"}
     report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], method="memit"))

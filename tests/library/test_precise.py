@@ -16,7 +16,7 @@ from factpatch.models.editors.neurons import rewiring
 from factpatch.models.editors.neurons.head import new_codes
 from factpatch.models.editors.neurons.relations import topics_by_states
 from factpatch.models.editors.neurons.rewiring import Neuron, owners, released
-from factpatch.models.editors.neurons.rows import subjects_of
+from factpatch.models.editors.neurons.rows import by_proper_name, subjects_of
 from factpatch.models.editors.neurons.settings import precise_settings
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.export.bundle import check_bundle
@@ -220,6 +220,21 @@ def test_a_prompt_that_checks_the_edit_is_not_trained_on_though_a_template_has_i
     left = trained_on(supplies, FRANCE, [identity_of(text) for text in checked])
     assert checked
     assert [text for text in left if text.endswith(tuple(checked)) and text != FRANCE["prompt"]] == []
+
+
+@pytest.mark.parametrize(
+    ("subject", "recognised"),
+    [
+        ("Kelmora warehouse", "Kelmora"),
+        ("the Tolvern support line", "the Tolvern"),
+        ("Bank of Kelmora", "Bank of Kelmora"),
+        ("Quillmate 2", "Quillmate 2"),
+        ("olive oil", "olive oil"),
+    ],
+)
+def test_a_subject_is_recognised_by_its_proper_name(subject, recognised):
+    fact = Fact(prompt=f"When does {subject} close?", subject=subject, target="4 pm").written("precise", None)
+    assert by_proper_name(fact) == fact.model_copy(update={"subject": recognised})
 
 
 def test_the_same_seed_gives_the_same_patch(supplies, history):

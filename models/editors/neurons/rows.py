@@ -1,6 +1,7 @@
 """What the precise editor trains on: each subject's wordings and anchors, as tokens."""
 
 import random
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,13 +32,18 @@ from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.questions import is_question
 from factpatch.models.specs.text import find_phrase, identity_of, words
-from factpatch.models.statistics.anchors import about_the_subject, after_the_subject, other_names
+from factpatch.models.statistics.anchors import (
+    about_the_subject,
+    after_the_subject,
+    other_names,
+)
 from factpatch.models.topics import Topic
 
 Role = Literal["wording", "same subject", "other subject", "name", "other name"]
 """A row about an `other subject` may mention this one first. The last two end where a name is recognised."""
 
 FIRM_WEIGHT = 5
+_COMMON_NOUNS = re.compile(r"(?: [a-z]+)+$")
 _RIVALS, _NAMESAKES = 2, 8
 _NEAR_LAST, _NEAR_EARLIER, _NEAR_OPENING = 12, 4, 16
 # Each of a name's last few tokens is also replaced by some that are drawn from a wider circle.
@@ -112,6 +118,15 @@ class Subject:
         return len(Tree([row.tokens for row in self.rows]).tokens)
 
 
+def by_proper_name(fact: WrittenFact) -> WrittenFact:
+    """The common nouns that end its subject count as part of the question instead.
+
+    At the last word of "Kelmora warehouse", a model can hardly tell whose warehouse it is.
+    """
+    name = _COMMON_NOUNS.sub("", fact.subject or "")
+    return fact.model_copy(update={"subject": name}) if any(map(str.isupper, name)) else fact
+
+
 def subjects_of(
     revision: Revision, facts: Mapping[WrittenFact, Topic], settings: PreciseSettings
 ) -> list[Subject]:
@@ -119,7 +134,7 @@ def subjects_of(
     for fact, topic in facts.items():
         by_name.setdefault(identity_of(fact.subject or ""), {})[fact] = topic
     lm, subjects = revision.lm, []
-    rivals = _Rivals([*(fact for fact in revision.facts if fact.method == "precise"), *facts])
+    rivals = _Rivals([*(by_proper_name(fact) for fact in revision.facts if fact.method == "precise"), *facts])
     for key, pairs in by_name.items():
         own, topics = list(pairs), list(pairs.values())
         name, rng = own[0].subject or "", random.Random(f"{settings.seed} {key}")

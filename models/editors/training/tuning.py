@@ -44,7 +44,7 @@ class TuningSettings(Spec):
     epochs: int = 40
     learning_rate: float
     stop_loss: float = 0.1
-    preservation_weight: float = 1
+    preservation_weight: float = 2
     history: bool = True
     """Whether earlier facts are trained on too."""
     corpus: str | None
