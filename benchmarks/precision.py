@@ -13,9 +13,12 @@ from benchmarks.editors import load
 from benchmarks.reach_sets import Asked, answers, is_true
 from factpatch.models.editing.edit import edit
 from factpatch.models.evaluation import run
+from factpatch.models.evaluation.measurements import Measurements
 from factpatch.models.evaluation.prompting import prompted
-from factpatch.models.evaluation.trials import Observed, run_trials
+from factpatch.models.evaluation.scorer import Scorer
+from factpatch.models.evaluation.trials import Observed
 from factpatch.models.local import LocalSupplies
+from factpatch.models.progress import silent
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
 from factpatch.models.specs.evaluations import EvaluationSpec, Metric
@@ -117,18 +120,25 @@ def _with_facts_stated(
     return said
 
 
+def _scored(revision: Revision, spec: EvaluationSpec) -> Measurements:
+    """The spec's method is not run. Having one makes the scorer keep the answers that `locality` compares."""
+    measured = Measurements()
+    Scorer(spec, measured, silent, revision.load()).facts(range(len(spec.facts)))
+    return measured
+
+
 def public(supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]:
     for name, (file, count, metrics) in PUBLIC.items():
         cases = load(args.data / file)[args.start :][:count]
-        spec = EvaluationSpec(facts=cases, metrics=metrics)
+        spec = EvaluationSpec(facts=cases, metrics=metrics, method="auto")
         behind = [Asked("behind", None, (text,), c.target) for c in cases for text in c.distracted_neighbors]
-        before = run_trials(supplies.revision(), spec).after
+        before = _scored(supplies.revision(), spec)
         for method in ("none", *(args.methods or ("auto", "memit"))):
             revision, row = supplies.revision(), {"editor": method}
             if method != "none":
                 revision, made = written(supplies, [case.fact() for case in cases], method, count)
                 row = {**made}
-            after = before if method == "none" else run_trials(revision, spec).after
+            after = before if method == "none" else _scored(revision, spec)
             scores = {
                 s.name: round(100 * s.value, 1) for s in run.report(Observed(spec, after, before)).scores
             }
