@@ -72,6 +72,8 @@ SIZES = {
             "rome": _BRIEF | {"layer": 0},
             "memit": _BRIEF | {"layers": [0]},
             "unke": {"block_steps": 2},
+            "lora": {"epochs": 2},
+            "finetune": {"epochs": 2},
         },
     ),
 }

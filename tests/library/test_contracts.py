@@ -27,6 +27,8 @@ OPTIONS = {
     "rome": _SOLVED | {"layer": 1},
     "memit": _SOLVED | {"layers": [0, 1]},
     "unke": {"steps": 4, "block_steps": 8, "preservation_samples": 2, "rewordings": 1},
+    "lora": {"epochs": 3, "retries": 0},
+    "finetune": {"epochs": 3, "retries": 0},
 }
 FACTS = [FRANCE, TOWER | {"target": "Lima Cairo"}]
 CORPUS = "You can visit the capital of Italy, which lies in the largest city of Japan or Peru. " * 20
@@ -73,6 +75,9 @@ _LATER_PAIRS = [
     ("llama4_text", "memit"),
     ("mixtral", "unke"),
     ("mixtral", "mend"),
+    ("mixtral", "lora"),
+    ("qwen3_5_text", "lora"),
+    ("lfm2", "finetune"),
 ]
 # After one step of training on these random models, the update does more harm at other tokens than good.
 _UNDERTRAINED = {
@@ -132,6 +137,7 @@ TAUGHT_OPTIONS = {
     "memit": _TAUGHT | {"layers": [0, 1]},
     "mend": {"strength": 1},
     "malmen": {"strength": 1},
+    "finetune": {"layers": [0], "learning_rate": 0.01},
 }
 OTHERS = [name for name in KNOWN if name not in ("Spain", "France", "Tower")]
 
