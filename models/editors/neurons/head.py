@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from factpatch.models.editors.neurons.rewiring import owners, with_rows
+from factpatch.models.editors.neurons.rewiring import inherited, owners, with_rows
 from factpatch.models.editors.neurons.settings import PreciseSettings
 from factpatch.models.lm.heads import OPEN_GATE, heads_of
 from factpatch.models.lm.patch import LowRank, Patch
@@ -69,9 +69,10 @@ def new_codes(revision: Revision, settings: PreciseSettings, count: int) -> Tens
     tags = revision.supplies.get(settings.tag_head).tensors["tags"]
     lm = revision.load()
     used = [index for (at, index), facts in owners(revision).items() if at == settings.tag_layer and facts]
-    written = torch.linalg.pinv(tags) @ lm.down(settings.tag_layer).matrix[:, used].float().cpu()
+    written = torch.linalg.pinv(tags) @ lm.down(settings.tag_layer).matrix.float().cpu()
     # The second neuron of a pair writes the first one's tag, negated.
-    known = F.normalize(written.T[written[0] > 0, 1:])
+    used = [index for index in used if written[0, index] > 0]
+    known = F.normalize(written.T[used + inherited(revision, settings.tag_layer), 1:])
     seed = random.Random(f"{settings.seed} {len(known)}").getrandbits(32)
     generator = torch.Generator("cpu").manual_seed(seed)
     codes = F.normalize(torch.randn(count, known.shape[1], generator=generator, device="cpu"))

@@ -74,6 +74,15 @@ def owners(revision: Revision) -> Owners:
     return {at: facts for patch in (*revision.patches, revision.draft) for at, facts in patch.neurons.items()}
 
 
+def inherited(revision: Revision, layer: int) -> list[int]:
+    """The neurons of facts that the base was exported with. They look idle, and no patch here owns them."""
+    lm, owned = revision.load(), owners(revision)
+    (name, start), *_ = lm.neuron_inputs(layer)
+    steepness = lm.projections[name].matrix[start : start + lm.key_width_at(layer)].float().norm(dim=1)
+    steep = (steepness > _STEEPEST * steepness.median()).nonzero().flatten().tolist()
+    return [index for index in steep if (layer, index) not in owned]
+
+
 def room_in(revision: Revision, layer: int, share: float) -> int:
     """How many more neurons can be taken before this share of the layer's are."""
     used = sum(at == layer and bool(facts) for (at, _), facts in owners(revision).items())
@@ -134,10 +143,7 @@ def _in_layer(revision: Revision, settings: PreciseSettings, layer: int, new: Se
     taken = {index: facts for (at, index), facts in owners(revision).items() if at == layer}
 
     harm = (sensitivity.tensors[str(layer)].to(down) @ down * down).sum(0) / white.square().sum(0)
-    # A checkpoint that was exported with facts has neurons that look idle, and that no patch here owns.
-    (name, start), *_ = lm.neuron_inputs(layer)
-    steepness = lm.projections[name].matrix[start : start + len(harm)].float().norm(dim=1)
-    harm[steepness > _STEEPEST * steepness.median()] = torch.finfo(harm.dtype).max
+    harm[inherited(revision, layer)] = torch.finfo(harm.dtype).max
     harm[lm.index(list(taken))] = harm.new_tensor([torch.inf if f else -1.0 for f in taken.values()])
     chosen = harm.argsort(stable=True)[: len(new)]
     fresh = [row for row, index in enumerate(chosen.tolist()) if index not in taken]
