@@ -137,7 +137,7 @@ TAUGHT_OPTIONS = {
     "memit": _TAUGHT | {"layers": [0, 1]},
     "mend": {"strength": 1},
     "malmen": {"strength": 1},
-    "finetune": {"layers": [0], "learning_rate": 0.01},
+    "finetune": {"layers": [0], "learning_rate": 0.003, "preservation_weight": 10, "epochs": 200},
 }
 OTHERS = [name for name in KNOWN if name not in ("Spain", "France", "Tower")]
 
