@@ -56,7 +56,8 @@ class TuningSettings(Spec):
 
 def tuning_values(revision: Revision, options: TuningOptions, **defaults: Any) -> dict[str, Any]:
     """What the settings are made from, once checked against the model."""
-    values = defaults | (_PUBLISHED if options.profile == "published" else {}) | given(options)
+    published = _PUBLISHED if options.profile == "published" else {}
+    values: dict[str, Any] = defaults | published | given(options)
     revision.lm.check_layers(values["layers"], "options.layers")
     matrices(revision.lm, values["layers"], options.modules or "down")
     _ordinary_pools(revision, options.corpus)
