@@ -61,5 +61,14 @@ export const clipped = (text, most) =>
 export const token = (text) => text.replaceAll("\n", "↵").replaceAll("\t", "⇥").replaceAll(" ", "␣") || "∅";
 
 // Only the names that are not spelled as words.
-const NAMES = { rome: "ROME", memit: "MEMIT", mend: "MEND", malmen: "MALMEN", unke: "UnKE", lora: "LoRA", finetune: "Fine-tune", deed: "DEED" };
+const NAMES = {
+  rome: "ROME",
+  memit: "MEMIT",
+  mend: "MEND",
+  malmen: "MALMEN",
+  unke: "UnKE",
+  lora: "LoRA",
+  finetune: "Fine-tune",
+  deed: "DEED",
+};
 export const method = (name) => (Object.hasOwn(NAMES, name) ? NAMES[name] : words(name));
