@@ -39,6 +39,7 @@ def _visitor(browser):
 def visitor(_visitor, site):
     """Fails the test after any console error, dialog or request to another origin."""
     _visitor.url = str(site.api.base_url).rstrip("/")
+    _visitor.sites += (_visitor.url,)
     _visitor.faults, _visitor.expects_failed_requests = [], False
     _visitor.page.set_viewport_size({"width": 1400, "height": 700})
     yield _visitor

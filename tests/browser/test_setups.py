@@ -133,7 +133,7 @@ def test_signing_in_behind_a_tls_proxy_sets_a_secure_cookie_that_serves_for_writ
             browser.new_context(ignore_https_errors=True, reduced_motion="reduce") as context,
         ):
             visitor = Visitor(context.new_page())
-            visitor.url = url
+            visitor.url, visitor.sites = url, (url,)
             visitor.open(f"history?model={model}")
             visitor.field("API key").fill(secret)
             visitor.press("Sign in")

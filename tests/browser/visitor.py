@@ -15,7 +15,9 @@ class Visitor:
         page.on("console", self._read_console)
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda sent: sent.url.startswith(self.url) or self.faults.append(sent.url))
+        # The page of an earlier test's site may still be fetching its icon.
+        self.sites = ()
+        page.on("request", lambda sent: sent.url.startswith(self.sites) or self.faults.append(sent.url))
 
     def _read_console(self, line):
         """The browser itself logs each failed request as an error."""

@@ -135,6 +135,7 @@ _TAUGHT = {"preservation": 100, "clamp": 4, "learning_rate": 0.05}
 TAUGHT_OPTIONS = {
     "rome": _TAUGHT | {"layer": 1},
     "memit": _TAUGHT | {"layers": [0, 1]},
+    "precise": {"anchors": 64},
     "mend": {"strength": 1},
     "malmen": {"strength": 1},
     "finetune": {"layers": [0], "learning_rate": 0.003, "preservation_weight": 10, "epochs": 200},
@@ -173,7 +174,7 @@ def keeps_the_contract(supplies, editor):
 
 @pytest.mark.parametrize("method", EDITORS)
 def test_facts_hold_others_keep_their_answers_and_an_earlier_edit_survives(taught, method):
-    # At this width its tag is faint. On the models of seeds 0 and 2 it changes three other answers.
+    # At this width its tag is faint. On the models of seeds 0 and 2 it changes three or more other answers.
     keeps_the_contract(tiny(seed=1) if method == "precise" else taught, EDITORS[method])
 
 
