@@ -13,6 +13,7 @@ from factpatch.models.editing.edit import edit
 from factpatch.models.editing.revert import revert
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.neurons import rewiring
+from factpatch.models.editors.neurons.answers import reached_by_tag
 from factpatch.models.editors.neurons.head import new_codes
 from factpatch.models.editors.neurons.relations import topics_by_states
 from factpatch.models.editors.neurons.rewiring import Neuron, owners, released
@@ -235,6 +236,14 @@ def test_a_prompt_that_checks_the_edit_is_not_trained_on_though_a_template_has_i
 def test_a_subject_is_recognised_by_its_proper_name(subject, recognised):
     fact = Fact(prompt=f"When does {subject} close?", subject=subject, target="4 pm").written("precise", None)
     assert by_proper_name(fact) == fact.model_copy(update={"subject": recognised})
+
+
+@pytest.mark.parametrize(
+    ("strengths", "reached"),
+    [([0.9, 0.5, 0.85], [0, 2]), ([0, 0.9, 0, 0.02, 0.8], [1, 4]), ([0, -0.01, 0.1], [])],
+)
+def test_wordings_that_have_lost_the_tag_teach_nothing_even_if_they_are_most(strengths, reached):
+    assert reached_by_tag(torch.tensor(strengths)).nonzero().flatten().tolist() == reached
 
 
 def test_the_same_seed_gives_the_same_patch(supplies, history):

@@ -29,6 +29,8 @@ _UNTAGGED = 1.3
 _AFTER = 0.3
 # A made wording whose tag is weaker than usual by this much has lost it, and teaches nothing.
 _LOST = 0.2
+# A fainter tag is not amplified any further, or the neuron would fire on rare states in untagged text.
+_FAINTEST = 0.8
 # Shares of a neuron's usual strength: the least for a wording that the user gave, and for a made one.
 _GIVEN, _MADE = 0.6, 0.25
 # The least for the fact's own prompt, if all else fails.
@@ -93,11 +95,10 @@ def triggers(
 
         # The two signs are added up, and only both together pass the threshold.
         reader = stage.readers @ code
-        strengths = (tagged - untagged) @ reader
-        reached = strengths >= strengths.median() - _LOST
-        tag = (tagged - untagged)[reached].mean(0)
+        reached = reached_by_tag((tagged - untagged) @ reader)
+        tag = (tagged - untagged)[reached].sum(0) / reached.sum().clamp(min=1)
         weights = stage.blind(asking + levels.gate * stage.gate - (levels.threshold + _UNTAGGED) * space.one)
-        weights += (_UNTAGGED - weights @ tag) / (reader @ tag).clamp(min=0.3) * reader
+        weights += (_UNTAGGED - weights @ tag) / (reader @ tag).clamp(min=_FAINTEST) * reader
         weights /= 1 - levels.threshold
 
         silent = torch.cat([*(each.tagged for each in others), passed, *firm * FIRM_WEIGHT]) @ space.white
@@ -113,6 +114,12 @@ def triggers(
         # A fact misses rather than change a protected answer.
         weights -= max([0, *(float((each @ weights).max()) for each in protected)]) * one
         yield Trigger(fact, first.row, place, weights, one)
+
+
+def reached_by_tag(strengths: Tensor) -> Tensor:
+    """Which wordings have kept the tag. Most may have lost it, as behind a question about the subject."""
+    usual = strengths[strengths > _LOST].nanmedian()
+    return strengths >= (usual - _LOST).clamp(min=_LOST)
 
 
 def _split(rows: Sequence[Tensor], place: int, space: InputSpace) -> tuple[Tensor, Tensor]:
