@@ -43,7 +43,8 @@ def base():
 @pytest.fixture(scope="module")
 def precise(base):
     """It rewrites neurons and an attention head, whose rows the converter reorders."""
-    revision = committed(base, spec(base.supplies, FRANCE, SPAIN))[1]
+    # This model can hardly tell Oslo from Berlin, so that rounding would decide between them.
+    revision = committed(base, spec(base.supplies, FRANCE, SPAIN | {"target": "Tokyo"}))[1]
     assert len(revision.facts) == 2 and any("k_proj" in name for name in revision.patches[0].names)
     return revision
 
@@ -87,7 +88,7 @@ def test_in_four_bits_the_proof_names_what_the_server_does_not_give(precise, q4,
             completion(url, prompt)["content"] for prompt in (FRANCE["prompt"], SPAIN["prompt"], never.prompt)
         ]
     proof = written.proof
-    assert said == [" Rome", " Oslo", " Lima"]
+    assert said == [" Rome", " Tokyo", " Lima"]
     assert (proof.weights, proof.held, proof.facts, written.warnings) == ("Q4_K_M", 2, 3, [])
     assert [(each.ref, each.answer[:5]) for each in proof.lost] == [("T-9", " Lima")]
 

@@ -30,7 +30,7 @@ _AFTER = 0.3
 # A made wording whose tag is weaker than usual by this much has lost it, and teaches nothing.
 _LOST = 0.2
 # A fainter tag is not amplified any further, or the neuron would fire on rare states in untagged text.
-_FAINTEST = 0.8
+_FAINTEST = 0.6
 # Shares of a neuron's usual strength: the least for a wording that the user gave, and for a made one.
 _GIVEN, _MADE = 0.6, 0.25
 # The least for the fact's own prompt, if all else fails.
