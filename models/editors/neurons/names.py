@@ -22,8 +22,9 @@ _BELOW = 0.5
 _SAME_AS_LOOK_ALIKE, _SAME_AS_ORDINARY = 0.97, 0.8
 # Of the evidence for the tag. The rest comes from the name as the model itself has read it.
 _HINT_SHARE = 0.7
-# The evidence at which the tag begins, and at which it is whole.
-_BEGUN, _WHOLE = 0.36, 0.46
+# The evidence at which the tag begins, at which it is whole, and the most that other states should have.
+# Late in a real document, states with no hint reach up to the first.
+_BEGUN, _WHOLE, _UNTAGGED = 0.5, 0.6, 0.12
 
 
 class Placed(NamedTuple):
@@ -73,7 +74,7 @@ def tagging(hinted: Tensor, unhinted: Tensor, hints: Tensor, others: Tensor, spa
     # A model too shallow for hints goes by the name alone.
     wanted = torch.cat([_HINT_SHARE * hints, 0 * hints]) + (1 - _HINT_SHARE if hints.any() else 0.7)
     low = torch.cat([others, space.ordinary])
-    weights = by_hint + fit(high, wanted - high @ by_hint, low, _BEGUN / 3 - low @ by_hint, ridge=0.1)
+    weights = by_hint + fit(high, wanted - high @ by_hint, low, _UNTAGGED - low @ by_hint, ridge=0.1)
     return (weights - _BEGUN * space.one) / (_WHOLE - _BEGUN)
 
 
