@@ -49,7 +49,9 @@ class Trainer:
         self._tags = revision.supplies.get(settings.tag_head).tensors["tags"].to(revision.lm.device)
         self._hints = hint_directions(revision, settings)
         tagged = {
-            facts for (layer, _), facts in owners(revision).items() if layer == settings.tag_layer and facts
+            tuple(facts)
+            for (layer, _), facts in owners(revision).items()
+            if layer == settings.tag_layer and facts
         }
         self._subjects = len(tagged) + len(codes)
 
