@@ -22,11 +22,8 @@ _BELOW = 0.5
 _SAME_AS_LOOK_ALIKE, _SAME_AS_ORDINARY = 0.97, 0.8
 # Of the evidence for the tag. The rest comes from the name as the model itself has read it.
 _HINT_SHARE = 0.7
-# The evidence at which the tag begins, how much more makes it whole, and the most for other states.
-_BEGUN, _RAMP, _UNTAGGED = 0.36, 0.1, 0.12
-# Late in a real document, a state with no hint may pass that. Such false tags add up over the subjects, so
-# beyond the first ones a tag needs more evidence, though some wordings then lose it.
-_FEW_SUBJECTS, _BEGUN_AMONG_MANY = 100, 0.5
+# The evidence at which the tag begins, and at which it is whole.
+_BEGUN, _WHOLE = 0.36, 0.46
 
 
 class Placed(NamedTuple):
@@ -65,13 +62,10 @@ def hinting(
     return ((weights - _BELOW * space.one) / span - _HINTED * space.one) / (1 - _HINTED)
 
 
-def tagging(
-    hinted: Tensor, unhinted: Tensor, hints: Tensor, others: Tensor, space: InputSpace, subjects: int
-) -> Tensor:
+def tagging(hinted: Tensor, unhinted: Tensor, hints: Tensor, others: Tensor, space: InputSpace) -> Tensor:
     """Weights that give 0 where the tag should begin, and 1 from where it should be whole.
 
     The first two are states at the name, with and without hints of these strengths.
-    `subjects` is how many the model will tag in all.
     """
     shift = hints @ (hinted - unhinted) / hints.square().sum().clamp(min=1e-6)
     by_hint = _HINT_SHARE * space.reader(shift)
@@ -79,9 +73,8 @@ def tagging(
     # A model too shallow for hints goes by the name alone.
     wanted = torch.cat([_HINT_SHARE * hints, 0 * hints]) + (1 - _HINT_SHARE if hints.any() else 0.7)
     low = torch.cat([others, space.ordinary])
-    weights = by_hint + fit(high, wanted - high @ by_hint, low, _UNTAGGED - low @ by_hint, ridge=0.1)
-    begun = _BEGUN if subjects <= _FEW_SUBJECTS else _BEGUN_AMONG_MANY
-    return (weights - begun * space.one) / _RAMP
+    weights = by_hint + fit(high, wanted - high @ by_hint, low, _BEGUN / 3 - low @ by_hint, ridge=0.1)
+    return (weights - _BEGUN * space.one) / (_WHOLE - _BEGUN)
 
 
 def _unlike(states: Tensor, named: Tensor, limit: float) -> Tensor:

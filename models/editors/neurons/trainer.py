@@ -14,7 +14,7 @@ from factpatch.models.editors.neurons.answers import Observed, Trigger, triggers
 from factpatch.models.editors.neurons.classifier import InputSpace, input_space
 from factpatch.models.editors.neurons.head import hint_directions
 from factpatch.models.editors.neurons.names import Placed, hinting, tagging
-from factpatch.models.editors.neurons.rewiring import Neuron, owners, simulated
+from factpatch.models.editors.neurons.rewiring import Neuron, simulated
 from factpatch.models.editors.neurons.rows import Row, Subject
 from factpatch.models.editors.neurons.settings import OPENING_LAYER, PreciseSettings
 from factpatch.models.editors.neurons.shipped import shipped_wordings
@@ -48,12 +48,6 @@ class Trainer:
         self._statistics = revision.supplies.get(settings.statistics)
         self._tags = revision.supplies.get(settings.tag_head).tensors["tags"].to(revision.lm.device)
         self._hints = hint_directions(revision, settings)
-        tagged = {
-            tuple(facts)
-            for (layer, _), facts in owners(revision).items()
-            if layer == settings.tag_layer and facts
-        }
-        self._subjects = len(tagged) + len(codes)
 
     def train(self, subjects: list[Subject]) -> list[Trained]:
         settings, lm = self._settings, self._revision.load()
@@ -115,9 +109,7 @@ class Trainer:
             strength = sum((strengths[neuron] for neuron in hints[index]), 0 * live)
             others = strength == 0
             others[[*with_hint, *without, *_sites(asked[index])]] = False
-            weights = tagging(
-                states[with_hint], states[without], strength[with_hint], states[others], space, self._subjects
-            )
+            weights = tagging(states[with_hint], states[without], strength[with_hint], states[others], space)
             output = self._tags @ F.pad(self._codes[subject.name], (1, 0), value=MARKER)
             one = space.one_at(states[[*with_hint, *_sites(asked[index])]])
             pairs.append(_neuron(subject, layer, replace(space, one=one), weights, output).saturating(1))
