@@ -290,15 +290,15 @@ def test_generation_stops_when_the_client_hangs_up(client, name, monkeypatch):
     def wait_for_hang_up(ticket, continuation):
         if heard:
             until(lambda: ticket.closed)
-        heard.append(continuation)
-        return listen(ticket, continuation)
+        heard.append(listen(ticket, continuation))
+        return heard[-1]
 
     monkeypatch.setattr(batcher.Ticket, "_listen", wait_for_hang_up)
     monkeypatch.setattr(batcher, "finish", lambda *args: finish(*args) or done.set())
     with client.completions.create(model=name, prompt=FRANCE, max_tokens=200, stream=True) as stream:
         next(stream)
-    # A quick client is gone before the first token has been dealt with.
-    assert done.wait(60) and len(heard) <= 2
+        until(lambda: heard)
+    assert done.wait(60) and len(heard) == 2
 
 
 @pytest.fixture
