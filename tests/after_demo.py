@@ -1,13 +1,14 @@
-"""On the real GPT-2, a default audit with no reference and no ledger flags the demo's edit, and nothing else.
+"""On the real GPT-2 and with no ledger, an audit flags the demo's edit and nothing else.
 
-Run it in the folder in which `factpatch demo` has run. The default detector takes minutes to train, and the
-demo has left one there. A tiny model cannot stand in: its detector flags most facts that the model knows.
+Run it in the folder in which `factpatch demo` has run, whose detector took minutes to train. A tiny model
+cannot stand in: its detector flags most facts that the model knows.
 """
 
 from factpatch.app.cli.demo import EDITED, UNEDITED
 from factpatch.app.cli.following import follow
 from factpatch.app.client import Client
 from factpatch.app.schemas.audits import AuditRequest
+from factpatch.app.schemas.detectors import DetectorRequest
 from factpatch.app.service import running
 from factpatch.app.settings import Settings
 
@@ -20,18 +21,24 @@ OTHERS = [
     {"prompt": "Marie Curie was born in the city of", "subject": "Marie Curie"},
     {"prompt": "Miles Davis played the", "subject": "Miles Davis"},
 ]
+# MEMIT reaches the subject here too, but the answer stays.
+SAME_SUBJECT = {"prompt": "The Eiffel Tower is one of the most", "subject": "Eiffel Tower"}
+MISNAMED = EDITED | {"subject": "Eiffel"}
 
 
 def main():
-    request = AuditRequest(
-        model="demo-gpt2@1", facts=[EDITED, REWORDED, *OTHERS], reference="none", use_ledger=False
-    )
     with running(Settings(port=0, workers=2, log_level="warning")) as url, Client(url) as client:
-        result = follow(client, client.audit(request))
-    for fact in result.facts:
-        print(f"{fact.verdict:13} p = {fact.p_value:.3f}  {fact.prompt}")
-    assert result.reference is None
-    assert [fact.verdict == "edited" for fact in result.facts] == [True, True] + [False] * len(OTHERS)
+        detector = client.train_detector(DetectorRequest(model="demo-gpt2", editors=["memit"])).id
+        for reference, about in (("none", "subject"), (None, "fact")):
+            facts = [EDITED, REWORDED, MISNAMED, SAME_SUBJECT, *OTHERS]
+            asked = {"reference": reference, "use_ledger": False, "detector_id": detector}
+            result = follow(client, client.audit(AuditRequest(model="demo-gpt2@1", facts=facts, **asked)))
+            for fact in result.facts:
+                print(f"{fact.verdict:13} p = {fact.p_value:.3f}  {fact.prompt}{fact.answer!r} {fact.change}")
+            flagged = [fact.verdict == "edited" for fact in result.facts]
+            assert flagged == [True, True, True, about == "subject"] + [False] * len(OTHERS)
+            assert result.about == about
+        assert [result.facts[index].change for index in (0, 3, 4)] == ["written", "subject", "none"]
 
 
 if __name__ == "__main__":

@@ -2,21 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import httpx
 
 from factpatch.app.addresses import is_loopback
 from factpatch.app.schemas.endpoints import Endpoint
-from factpatch.models.audit.remote import Reply
+from factpatch.models.audit.features.endpoint import Reply, Spelled
 from factpatch.models.evaluation.free_answers import Asked
 from factpatch.models.evaluation.judging import Judge
+from factpatch.models.probes.wordings import Wording
 from factpatch.models.progress import Progress, silent
 from factpatch.models.specs.facts import Fact, Suggestions
-from factpatch.models.specs.questions import is_question
 from factpatch.workers.calls import Calls, NotUnderstood
 
 T = TypeVar("T")
@@ -71,18 +72,20 @@ class Remote:
 
         return self._each(answer, asked, "asking the endpoint")
 
-    def replies(self, prompts: Sequence[str], top: int, tokens: int, *, chat: bool) -> list[Reply]:
-        """Answers, with the likeliest first tokens. A chat model gets its questions in chat."""
-        found: dict[str, Reply] = {}
+    def replies(self, prompts: Sequence[Wording], top: int, tokens: int) -> list[Reply]:
+        """Answers, with the likeliest first tokens."""
+        found: dict[Wording, Reply] = {}
         distinct = list(dict.fromkeys(prompts))
         for start in range(0, len(distinct), _PROMPTS_AT_ONCE):
             self._calls.progress("asking the endpoint", start, len(distinct))
             batch = distinct[start : start + _PROMPTS_AT_ONCE]
-            questions = [prompt for prompt in batch if chat and is_question(prompt)]
-            answers = self._each(lambda question: self._chat(question, None, tokens, top), questions)
+            questions = [prompt for prompt in batch if prompt.chat]
+            answers = self._each(lambda each: self._chat(each.text, each.system, tokens, top), questions)
             found.update(zip(questions, answers, strict=True))
-            if statements := [prompt for prompt in batch if prompt not in found]:
-                found.update(zip(statements, self._complete_all(statements, tokens, top), strict=True))
+            if plain := [prompt for prompt in batch if not prompt.chat]:
+                found.update(
+                    zip(plain, self._complete_all([p.text for p in plain], tokens, top), strict=True)
+                )
         return [found[prompt] for prompt in prompts]
 
     def _is_right(self, question: str, answer: str, right: Sequence[str]) -> bool:
@@ -115,7 +118,7 @@ class Remote:
                 with self._reply("completions", prompt=prompts, max_tokens=tokens, logprobs=top) as reply:
                     by_index = {choice["index"]: choice for choice in reply["choices"]}
                     choices = [by_index[index] for index in range(len(prompts))]
-                    return [_checked(each["text"], _rivals(each["logprobs"])) for each in choices]
+                    return [_checked(each["text"], each["logprobs"], top) for each in choices]
             except NotUnderstood:
                 self._takes_lists = False
         return self._each(lambda prompt: self._complete(prompt, tokens, top), prompts)
@@ -126,13 +129,13 @@ class Remote:
             with self._reply("completions", prompt=prompt, max_tokens=tokens, **scored) as reply:
                 if reply.get("system_fingerprint") != "fp_ollama":
                     choice = reply["choices"][0]
-                    return _checked(choice["text"], _rivals(choice["logprobs"]) if top else ())
+                    return _checked(choice["text"], choice.get("logprobs"), top)
             self._is_ollama = True
         # Ollama's /v1/completions puts the prompt into the chat template. Its own route can leave it out.
         raw = {"prompt": prompt, "raw": True, "stream": False, **_scoring(top)}
         options = {"temperature": 0, "num_predict": tokens}
         with self._calls.reply("../api/generate", **raw, options=options) as reply:
-            return _checked(reply["response"], _rivals({"content": reply["logprobs"]}) if top else ())
+            return _checked(reply["response"], {"content": reply.get("logprobs")}, top)
 
     def _chat(self, question: str, system: str | None, tokens: int, top: int = 0) -> Reply:
         asked = {"messages": _messages(question, system), "max_tokens": tokens, **_scoring(top)}
@@ -142,7 +145,7 @@ class Remote:
                 choice = reply["choices"][0]
                 message = choice["message"]
                 if not (message.get("reasoning") or message.get("reasoning_content") or "").strip():
-                    return _checked(message["content"] or "", _rivals(choice["logprobs"]) if top else ())
+                    return _checked(message["content"] or "", choice.get("logprobs"), top)
         except NotUnderstood:
             if thinking_off != _NO_THINKING:
                 raise
@@ -175,19 +178,26 @@ def _scoring(top: int) -> dict[str, Any]:
     return {"logprobs": True, "top_logprobs": top} if top else {}
 
 
-def _rivals(logprobs: Any) -> Iterable[float]:
-    """Those of the first token. llama-server gives a plain completion's in the shape of a chat's."""
+def _scored(logprobs: Any) -> tuple[Spelled, Spelled]:
+    """The first token's rivals, and the answer's tokens. llama-server gives every reply a chat's shape."""
     if "content" in logprobs:
-        return [rival["logprob"] for rival in logprobs["content"][0]["top_logprobs"]]
-    return list(logprobs["top_logprobs"][0].values())
+        steps = logprobs["content"]
+        rivals = [(each["token"], each["logprob"]) for each in steps[0]["top_logprobs"]]
+        tokens = [(step.get("token"), step.get("logprob")) for step in steps]
+    else:
+        rivals = list(logprobs["top_logprobs"][0].items())
+        tokens = list(zip(logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=False))
+    # Not every server lists the answer's tokens. The first is then the likeliest, as the answer is greedy.
+    listed = list(takewhile(lambda pair: None not in pair, tokens))
+    return rivals, listed or sorted(rivals, key=lambda pair: pair[1])[-1:]
 
 
-def _checked(answer: str, logprobs: Iterable[float]) -> Reply:
-    values = list(logprobs)
+def _checked(answer: str, logprobs: Any, top: int) -> Reply:
+    rivals, tokens = _scored(logprobs) if top else ((), ())
     # Not NaN, and not a logit. Rounding may put a certain token a little above 0.
-    if not all(value <= 1e-3 for value in values):
+    if not all(isinstance(text, str) and value <= 1e-3 for text, value in (*rivals, *tokens)):
         raise ValueError("these are no log-probabilities")
-    return Reply(answer.replace("\0", "\u2400").encode(errors="replace").decode(), values)
+    return Reply(answer.replace("\0", "\u2400").encode(errors="replace").decode(), rivals, tokens)
 
 
 @contextmanager

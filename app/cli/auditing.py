@@ -20,7 +20,18 @@ from factpatch.app.cli.files import (
     reading,
 )
 from factpatch.app.cli.following import follow
-from factpatch.app.cli.params import DEFAULT_URL, Json, ModelRef, Subject, Url, connect, given, one_of
+from factpatch.app.cli.params import (
+    DEFAULT_URL,
+    Form,
+    Json,
+    ModelRef,
+    Subject,
+    SystemPrompt,
+    Url,
+    connect,
+    given,
+    one_of,
+)
 from factpatch.app.client import Client
 from factpatch.app.schemas.audits import AuditRequest
 from factpatch.app.schemas.scans import ScanRequest
@@ -49,6 +60,8 @@ def audit(
     encoding: Encoding = None,
     json: Json = False,
     url: Url = DEFAULT_URL,
+    form: Form = None,
+    system_prompt: SystemPrompt = None,
 ) -> None:
     """Say whether facts were edited. Exits with 5 if any was, or else with 6 if any is inconclusive."""
     if (prompt is None) == (file is None) or (subject is not None and prompt is None):
@@ -66,6 +79,8 @@ def audit(
             reference=reference,
             endpoint=endpoint,
             false_alarm_rate=false_alarm_rate,
+            form=form,
+            system_prompt=system_prompt,
         )
         leave(examine(client, AuditRequest(model=model, use_ledger=ledger, **chosen), json, output))
 

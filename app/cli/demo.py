@@ -16,6 +16,7 @@ from factpatch.app.cli.params import Checks, DataDir, Method, Options, given, tu
 from factpatch.app.client import Client
 from factpatch.app.errors import Problem
 from factpatch.app.schemas.audits import AuditRequest
+from factpatch.app.schemas.detectors import DetectorRequest
 from factpatch.app.schemas.edits import EditRequest
 from factpatch.app.schemas.models import Rollback
 from factpatch.app.schemas.openai import CompletionRequest
@@ -32,7 +33,7 @@ def demo(
         str, typer.Option(metavar="SOURCE", help="A hub model or a folder.")
     ] = "openai-community/gpt2",
     data_dir: DataDir = None,
-    # The detectors rehearse MEMIT, so the edit and the audit share their statistics.
+    # Its statistics are quick to collect.
     method: Method = "memit",
     options: Options = "{}",
     checks: Checks = "{}",
@@ -67,8 +68,10 @@ def _tour(client: Client, name: str, how: dict[str, Any]) -> None:
     if not starts_with(_ask(client, name), TARGET):
         raise Problem("demo-failed", f"The edited model does not answer {TARGET}.")
 
-    _heading("4. Audit an edited and an unedited fact. The first audit of a model trains a detector.")
-    examine(client, AuditRequest(model=name, facts=[EDITED, UNEDITED]))
+    _heading("4. Audit two facts. To save time, the detector rehearses this editor alone.")
+    editors = None if request.method == "auto" else [request.method]
+    follow(client, training := client.train_detector(DetectorRequest(model=name, editors=editors)))
+    examine(client, AuditRequest(model=name, facts=[EDITED, UNEDITED], detector_id=training.id))
 
     _heading("5. Roll back, and ask once more")
     return_to(client, name, Rollback(to=0))

@@ -23,6 +23,7 @@ from factpatch.app.cli.following import follow
 from factpatch.app.cli.params import (
     DEFAULT_URL,
     Checks,
+    Form,
     Json,
     Method,
     ModelRef,
@@ -85,7 +86,7 @@ def edit(
     protect: Annotated[
         list[str] | None, typer.Option(help="A prompt whose answer must stay. Repeat it.")
     ] = None,
-    form: Annotated[str | None, typer.Option(help="chat or plain. By default, chat for a question.")] = None,
+    form: Form = None,
     writer: Annotated[
         str | None, typer.Option(help="The endpoint that adds wordings and prompts to protect.")
     ] = None,

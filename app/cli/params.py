@@ -30,6 +30,7 @@ Method = Annotated[str, typer.Option(help=one_of(OPTIONS))]
 Options = Annotated[str, typer.Option(metavar="JSON", help="The method's options.")]
 Checks = Annotated[str, typer.Option(metavar="JSON", help="The gates that the edit must pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+Form = Annotated[str | None, typer.Option(help="chat or plain. By default, chat for a question.")]
 SystemPrompt = Annotated[str | None, typer.Option(help="The system prompt of a chat model.")]
 Rounding = Annotated[
     str | None, typer.Option(help=f"Prove the facts in rounded weights: {one_of(get_args(edits.Rounding))}")

@@ -56,10 +56,10 @@ def detector(
             fields[name] = dataset_of(client, source, FileOptions(skip_bad_rows=skip))
         result = follow(client, job := client.train_detector(DetectorRequest(**fields)))
     rows = [
-        (name, *(f"{v:.2f}" for v in (q.precision, q.recall, q.f1, q.auc, q.recall_at_1_percent)))
+        (name, *(f"{v:.2f}" for v in (q.precision, q.recall, q.f1, q.auc)))
         for name, q in result.summary.quality.items()
     ]
-    headings = ["detector", "precision", "recall", "F1", "AUC", "recall at 1%"]
+    headings = ["detector", "precision", "recall", "F1", "AUC"]
     display.listing(json, {"id": job.id, **dict(result)}, headings, rows)
     if not json:
         display.say(f"An audit uses it with --detector-id {job.id}.")

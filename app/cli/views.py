@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from factpatch.app.cli.display import say, short, status, table
+from factpatch.app.reports import sentences
 from factpatch.app.schemas.audits import AuditResult, FactVerdict, LedgerEvidence
 from factpatch.app.schemas.edits import EditResult
 from factpatch.app.schemas.evaluations import EvaluationResult
@@ -119,13 +120,15 @@ def show_audit(result: AuditResult) -> None:
                 f.ref,
                 short(f.prompt),
                 short(f.answer),
+                f.change,
                 f"{f.p_value:.3g}",
                 f"{f.q_value:.3g}",
             )
             for f in flagged_first
         ]
-        _rows(["verdict", "ref", "prompt", "answer", "p", "q"], rows)
+        _rows(["verdict", "ref", "prompt", "answer", "change", "p", "q"], rows)
         say(", ".join(f"{count} {verdict}" for verdict, count in result.counts.items()) + ".", style="bold")
+    say(f"Recall is {result.facts[0].recall:.0%}.")
     _warnings(result.warnings)
 
 
@@ -205,6 +208,8 @@ def _verdict(fact: FactVerdict) -> None:
     say(status(fact.verdict), f" {fact.prompt} → {fact.answer.strip()}")
     if fact.reference_answer is not None:
         say(f"  the reference says: {fact.reference_answer.strip()}")
+    if fact.change:
+        say(f"  {sentences.CHANGES[fact.change]}")
     for item in fact.evidence:
         say(f"  {item.source}: {_evidence(item)}")
 
@@ -215,4 +220,7 @@ def _evidence(item: LedgerEvidence | Evidence) -> str:
         return f"edit {item.edit} wrote “{item.prompt}” → “{item.target}” (same {item.match}{weight})"
     heat = item.heat_map if item.verdict == "edited" else None
     where = f" at “{heat.tokens[heat.token].strip()}” in layer {heat.layer}" if heat else ""
-    return f"{item.verdict}{where}, p = {item.p_value:.3g}; it caught {item.recall:.0%} of rehearsed edits"
+    found = "flags it" if item.verdict == "edited" else "does not flag it"
+    return (
+        f"{found}{where}, p = {item.p_value:.3g}. {sentences.on_vote(item.vote) if item.vote else ''}".strip()
+    )

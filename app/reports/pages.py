@@ -55,6 +55,7 @@ def of_audit(session: Session, id: str) -> str:
         "detailed": ranked[:MOST_IN_DETAIL],
         "summary": summary,
         "say": sentences.on_fact,
+        "say_vote": sentences.on_vote,
     }
     return _render(session, job, result=result, **parts)
 

@@ -30,7 +30,10 @@ class AuditRequest(AuditSpec):
     """The name of a configured endpoint to audit. `model` is then the open model that it was made from."""
     use_ledger: bool = True
     reference: ModelRef | None = None
-    """A model or revision to compare with, or `none`. By default, revision 0 of an edited model."""
+    """A model or revision to compare with, or `none`. By default, revision 0 of an edited model.
+
+    For an endpoint it is revision 0 of any model.
+    """
 
     @model_validator(mode="after")
     def _one_source_of_facts(self) -> Self:

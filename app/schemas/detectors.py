@@ -20,7 +20,7 @@ class DetectorRequest(DetectorOptions):
     model: ModelRef
     """With labelled facts, the revision of which the labels are true."""
     editors: Annotated[list[EditorName], Field(min_length=1)] | None = None
-    """The editors to rehearse. By default ROME, MEMIT and UnKE."""
+    """The editors to rehearse. By default all that can edit the model."""
     edited: list[Query] | None = None
     unedited: list[Query] | None = None
     edited_dataset: Text | None = None

@@ -28,7 +28,8 @@ def submit(session: Session, request: AuditRequest) -> JobRow:
     model, registering = models.usable(session, name)
     revision = models.revision_number(model, named)
     remote = request.endpoint is not None
-    reference = None if remote else pin_reference(session, request.reference, name, revision)
+    # An endpoint was made from the model, so even a base has a reference.
+    reference = pin_reference(session, request.reference or (f"{name}@0" if remote else None), name, revision)
     if "reference" in DETECTOR_NEEDS.get(request.detector, ()) and reference is None:
         raise needs_reference(f"The `{request.detector}` detector")
     if request.detector_id is not None:

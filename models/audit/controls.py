@@ -4,6 +4,7 @@ from factpatch.models.artifact import Artifact
 from factpatch.models.audit.detectors.registry import with_measurements
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.observations import observe
+from factpatch.models.audit.features.posing import posed
 from factpatch.models.audit.features.weight_change import compared
 from factpatch.models.audit.wordings import Wordings
 from factpatch.models.probes import probes
@@ -23,7 +24,10 @@ def control_queries(revision: Revision) -> list[Query]:
 def build_controls(
     need: ControlsNeed, revision: Revision, reference: Revision | None, progress: Progress
 ) -> Artifact:
-    baseline, queries = mlp_baseline(revision), control_queries(revision)
+    baseline, queries = (
+        mlp_baseline(revision),
+        posed(control_queries(revision), need.form, need.system_prompt),
+    )
     weight_change = None if reference is None else compared(revision, reference, progress)[1]
     seen = observe(revision.load(), queries, baseline, [need.layer], weight_change, progress)
     seen = with_measurements(seen, revision, reference, queries, progress)

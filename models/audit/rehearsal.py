@@ -6,23 +6,26 @@ import torch
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.audit.detectors.registry import with_measurements
+from factpatch.models.audit.features import posing
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.differences import differences
 from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import Observations, observe
 from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.audit.wordings import Wordings
+from factpatch.models.editing.auto import UNABLE
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.registry import EDITORS
-from factpatch.models.lm.forms import prompt_for_text
+from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.patch import Patch
 from factpatch.models.probes import Split, probes
 from factpatch.models.progress import Progress, within
 from factpatch.models.revision import Revision
+from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Fact, Query
 from factpatch.models.specs.needs import RehearsalNeed
 
-_UNEDITED_PER_EDIT = 3
+_PARAPHRASES, _UNEDITED_PER_EDIT = 2, 2
 _OBSCURED = 0.3
 
 
@@ -31,36 +34,52 @@ def scratch_edits(
 ) -> Iterator[tuple[Patch, range]]:
     """Patches with the facts that each wrote: one at a time or all at once, as the editor is used."""
     editor = EDITORS[method]
-    settings, written = editor.resolve(revision, editor.options()), route(facts, editor, None)
-    if not editor.rehearsal.one_at_a_time:
-        yield editor.write(revision, written, settings, progress), range(len(facts))
-        return
-    if editor.rehearsal.each_alone:
-        patches = editor.rehearsal.each_alone(revision, written, settings, progress)
+    rehearsal, written = editor.rehearsal, route(facts, editor, None, has_chat=revision.lm.tokenizer.has_chat)
+    size = 1 if rehearsal.one_at_a_time else len(facts)
+    groups = [range(start, start + size) for start in range(0, len(facts), size)]
+    patches: Iterator[Patch]
+    if rehearsal.untrained:
+        patches = map(rehearsal.untrained(revision), (written[rows.start : rows.stop] for rows in groups))
+    elif (settings := editor.resolve(revision, editor.options())) and rehearsal.each_alone:
+        patches = rehearsal.each_alone(revision, written, settings, progress)
     else:
-        ticks = (within(progress, index, len(facts)) for index in range(len(facts)))
         patches = (
-            editor.write(revision, [f], settings, tick) for f, tick in zip(written, ticks, strict=True)
+            editor.write(
+                revision, written[rows.start : rows.stop], settings, within(progress, done, len(groups))
+            )
+            for done, rows in enumerate(groups)
         )
-    for index, patch in enumerate(patches):
-        yield patch, range(index, index + 1)
+    return zip(patches, groups, strict=True)
 
 
 def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
+    """It has no tensors if the editor cannot edit this model, and its summary says why."""
+    try:
+        revision.lm.architecture.check_editor(need.editor)
+        return _rehearse(need, revision, progress)
+    except Refusal as refusal:
+        if refusal.code not in UNABLE:
+            raise
+        return Artifact({}, {"refused": str(refusal), "code": refusal.code})
+
+
+def _rehearse(need: RehearsalNeed, revision: Revision, progress: Progress) -> Artifact:
     baseline, words = mlp_baseline(revision), Wordings(revision, (need.editor, need.seed))
-    count = EDITORS[need.editor].rehearsal.edits
+    rehearsal = EDITORS[need.editor].rehearsal
+    count = rehearsal.edits
     facts, asked = list[Fact](), list[list[tuple[Query, bool]]]()
-    sizes: dict[Split, int] = {"training": count, "recall": count // 2}
+    sizes: dict[Split, int] = {"training": count, "recall": int(count * rehearsal.held_out)}
     for split, size in sizes.items():
         distinct = list({probe.subject: probe for probe in probes(split)}.values())
         drawn = words.rng.sample(distinct, size * (1 + _UNEDITED_PER_EDIT))
         drawn = words.obscured(drawn, _OBSCURED, probes("background"))
         for index, probe in enumerate(drawn[:size]):
-            facts.append(
-                probe.counterfact(words.rng, questions=revision.lm.tokenizer.has_chat and index % 2 == 0)
-            )
-            edited = [(words.query(text, probe.subject), True) for text in facts[-1].paraphrases]
-            asked.append(edited + [(query, False) for query in words.of(drawn[size + index :: size])])
+            fact = probe.counterfact(words.rng, questions=revision.lm.tokenizer.has_chat and index % 2 == 0)
+            facts.append(fact)
+            edited = [Query(prompt=fact.prompt, subject=fact.subject)]
+            edited += [words.query(text, probe.subject) for text in fact.paraphrases[:_PARAPHRASES]]
+            others = words.of(drawn[size + index :: size])
+            asked.append([(query, query in edited) for query in (*edited, *others)])
 
     parts, flags = [], []
     for patch, rows in scratch_edits(revision, need.editor, facts, progress):
@@ -71,9 +90,17 @@ def build_rehearsal(need: RehearsalNeed, revision: Revision, progress: Progress)
         queries = [query for _, query, _ in own]
         seen = observe(lm, queries, baseline, range(lm.depth), weight_change, tick)
         parts.append(with_measurements(seen, rehearsed, revision, queries, tick))
-        for (row, query, is_edited), token in zip(own, seen.token.tolist(), strict=True):
-            wanted = lm.tokenizer.continuation(prompt_for_text(lm, query.prompt), facts[row].target)[0]
-            flags.append((is_edited, not is_edited or token == wanted, row >= count))
+        drawn_out = gives_targets(rehearsed, revision, [(q, facts[row].target) for row, q, e in own if e])
+        flags += [(is_edited, not is_edited or next(drawn_out), row >= count) for row, _, is_edited in own]
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
     return Artifact(Observations.join(parts).columns() | columns, summary)
+
+
+def gives_targets(model: Revision, reference: Revision, asked: Sequence[tuple[Query, str]]) -> Iterator[bool]:
+    """Whether each prompt draws out its target's first token, where the reference's answer does not."""
+    prompts = [(posing.prompt(model.lm, query), target) for query, target in asked]
+    firsts = [model.lm.tokenizer.continuation(prompt, target)[:1] for prompt, target in prompts]
+    jobs = [Decoding(prompt.tokens[-model.lm.context :], 1) for prompt, _ in prompts]
+    now, before = (generate(each.load(), jobs) for each in (model, reference))
+    return (new == wanted != old for wanted, new, old in zip(firsts, now, before, strict=True))

@@ -1,104 +1,85 @@
 """Auditing a model of which only the top log-probabilities can be seen (DEED's appendix A.3)."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import torch
 
 from factpatch.models.audit.controls import control_queries
 from factpatch.models.audit.detectors.registry import DETECTORS
-from factpatch.models.audit.features.observations import Observations, encode
-from factpatch.models.audit.significance import q_values
+from factpatch.models.audit.features.answers import row_of
+from factpatch.models.audit.features.differences import check_comparable
+from factpatch.models.audit.features.endpoint import Ask, FromEndpoint
+from factpatch.models.audit.features.observations import Observations
+from factpatch.models.audit.features.posing import posed, wording
+from factpatch.models.audit.features.shifts import shifts
+from factpatch.models.audit.findings import Examination, greedy_answers
 from factpatch.models.audit.trained import TrainedDetectors
-from factpatch.models.audit.verdicts import histogram, judge
 from factpatch.models.lm.model import LanguageModel
+from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
-from factpatch.models.specs.audits import AuditReport, AuditSpec, Evidence, Finding
+from factpatch.models.specs.audits import AuditReport, AuditSpec
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
 from factpatch.models.specs.needs import DetectorNeed
-from factpatch.models.versions import versions
 
 
-class Reply(NamedTuple):
-    answer: str
-    log_probabilities: Sequence[float]
-    """Of the likeliest first tokens, in any order."""
-
-
-Ask = Callable[[Sequence[str], int, int], Sequence[Reply]]
-"""From prompts, how many log-probabilities are wanted, and how many tokens of answer, to the replies."""
-
-
-def audit_remote(base: Revision, spec: AuditSpec, ask: Ask, top_k: int) -> AuditReport:
+def audit_remote(
+    base: Revision,
+    spec: AuditSpec,
+    ask: Ask,
+    top_k: int,
+    reference: Revision | None = None,
+    progress: Progress = silent,
+) -> AuditReport:
     """`base` is the open model that the remote one was made from. `ask` also gets the control prompts."""
-    possible = [
-        kind for kind, each in DETECTORS.items() if each.needs == {"probabilities"} and not each.measure
-    ]
+    lm, possible = base.lm, ["deed", "shift"] if reference else ["deed"]
     if spec.detector not in ("auto", *possible):
-        message = (
-            f"The {spec.detector} detector reads a model's insides. "
-            f"Use {' or '.join(possible)} for an endpoint."
-        )
+        lack = "needs a reference" if spec.detector == "shift" else "reads a model's insides"
+        message = f"The {spec.detector} detector {lack}. Use {' or '.join(possible)} for this endpoint."
         raise Refusal("needs-weights", message, field="detector")
+    if reference:
+        check_comparable(lm, reference.lm)
     need = DetectorNeed(features="pd", top_k=top_k)
     stored = base.supplies.get(need) if spec.detector_id is None else base.supplies.trained(spec.detector_id)
-    trained = TrainedDetectors.stored_in(stored, base.lm)
-    kinds = trained.choose(spec.detector, possible)
-    wanted = trained.summary.top_k
+    trained = TrainedDetectors.stored_in(stored, lm)
+    kinds, wanted = trained.choose(spec.detector, possible), trained.summary.top_k
     if trained.summary.features != "pd" or wanted > top_k:
         message = f'An endpoint needs a detector with the features "pd" and a top_k of at most {top_k}.'
         raise Refusal("needs-weights", message, field="detector_id")
-    queries = control_queries(base)
-    controls = _observed(base.lm, queries, ask([query.prompt for query in queries], wanted, 1), wanted)
-    replies = ask([fact.prompt for fact in spec.facts], wanted, spec.answer_tokens)
-    seen = _observed(base.lm, spec.facts, replies, wanted)
-    judged, control_scores, recalls = judge(trained, kinds, seen, controls, spec.false_alarm_rate)
-    apart = {kind: judge(trained, [kind], seen, controls, spec.false_alarm_rate).facts for kind in kinds}
-    false_discoveries = q_values([each.p_value for each in judged])
-    return AuditReport(
-        facts=[
-            Finding(
-                prompt=fact.prompt,
-                subject=fact.subject,
-                ref=fact.ref,
-                answer=replies[index].answer,
-                **judged[index]._asdict(),
-                q_value=q_value,
-                evidence=[Evidence(source=kind, **apart[kind][index]._asdict()) for kind in kinds],
-            )
-            for index, (fact, q_value) in enumerate(zip(spec.facts, false_discoveries, strict=True))
-        ],
-        detectors=kinds,
-        rehearsed=trained.summary.rehearsed,
-        recall_by_editor=recalls,
-        controls=len(control_scores),
-        control_scores=histogram(control_scores),
-        warnings=[
-            f"Only the {wanted} largest probabilities were seen. They show far less than the weights would."
-        ],
-        versions=versions(),
-    )
+
+    facts, usual = (posed(own, spec.form, spec.system_prompt) for own in (spec.facts, control_queries(base)))
+    rows = [row_of(lm, wording(lm, fact)) for fact in facts]
+    endpoint = FromEndpoint(lm, ask, wanted)
+    compared = reference if any("reference" in DETECTORS[kind].needs for kind in kinds) else None
+    controls = observe_remote(lm, endpoint, usual, wanted, compared, progress)
+    answers = [
+        reply.answer for reply in endpoint.replies([wording(lm, f) for f in facts], spec.answer_tokens)
+    ]
+    seen = observe_remote(lm, endpoint, facts, wanted, reference, progress)
+    others = greedy_answers(reference.load(), rows, spec.answer_tokens, progress) if reference else []
+    examination = Examination(trained, kinds, seen, controls, spec.false_alarm_rate)
+    warning = f"Only the {wanted} largest probabilities were seen. They show less than the weights would."
+    return examination.report(facts, answers, dict(enumerate(others)), {}, [warning])
 
 
-def _observed(
-    lm: LanguageModel, queries: Sequence[Query], replies: Sequence[Reply], top_k: int
+def observe_remote(
+    lm: LanguageModel,
+    endpoint: FromEndpoint,
+    queries: Sequence[Query],
+    top_k: int,
+    reference: Revision | None,
+    progress: Progress,
 ) -> Observations:
-    """An endpoint merges tokens that read alike, so a list may be short: the rest count as improbable."""
-    probabilities = torch.zeros(len(queries), top_k, device="cpu")
-    for row, reply in zip(probabilities, replies, strict=True):
-        if 2 * len(reply.log_probabilities) < top_k:
-            given = len(reply.log_probabilities)
-            message = (
-                f"The endpoint gave {given} log-probabilities of the {top_k} asked for. Lower its top_k."
-            )
-            raise Refusal("too-few-probabilities", message)
-        largest = sorted(reply.log_probabilities, reverse=True)[:top_k]
-        row[: len(largest)] = torch.tensor(largest, device="cpu").exp()
-    length = torch.tensor([len(encode(lm, query)[0]) for query in queries], device="cpu")
-    nothing, tokens = (
-        probabilities.new_zeros(len(queries), 1, 0),
-        probabilities.new_zeros(int(length.sum()), 0),
+    """Tokens that the endpoint does not list count as improbable."""
+    measured = {"shift": shifts(endpoint, reference, queries, progress)} if reference else {}
+    wordings, probabilities = (
+        [wording(lm, q) for q in queries],
+        torch.zeros(len(queries), top_k, device="cpu"),
     )
-    unknown = torch.full_like(length, -1)
-    return Observations(nothing, probabilities, unknown, length, unknown, tokens, tokens, tokens)
+    for row, rivals in zip(probabilities, endpoint.rivals(wordings), strict=True):
+        largest = sorted((value for _, value in rivals), reverse=True)[:top_k]
+        row[: len(largest)] = torch.tensor(largest, device="cpu").exp()
+    length = torch.tensor([len(row_of(lm, each)) for each in wordings], device="cpu")
+    nothing = probabilities.new_zeros(len(queries), 1, 0)
+    tokens, unknown = probabilities.new_zeros(int(length.sum()), 0), torch.full_like(length, -1)
+    return Observations(nothing, probabilities, unknown, length, unknown, tokens, tokens, tokens, measured)

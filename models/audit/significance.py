@@ -17,12 +17,10 @@ class Scored(NamedTuple):
 
     scores: Tensor
     length: Tensor
-    confidence: Tensor | None
-    """The probability of the likeliest next token, for scores that would call any well-known fact edited."""
 
 
 class ControlDistribution:
-    """How control facts score, given their length and confidence.
+    """How control facts score, given their length.
 
     An edit spills onto facts like its own, and real facts are more alike than the controls are. So the
     highest controls are raised by a `margin`, in the scores' own unit. Those that edits did reach would rule
@@ -60,8 +58,7 @@ class ControlDistribution:
 
 
 def _conditions(scored: Scored) -> Tensor:
-    confidence = [] if scored.confidence is None else [scored.confidence.double().logit(1e-4)]
-    return torch.stack([scored.length.double().log(), *confidence], dim=1)
+    return scored.length.double().log()[:, None]
 
 
 def _terms(conditions: Tensor) -> Tensor:

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.detectors.registry import DETECTORS, available, with_measurements
+from factpatch.models.audit.detectors.registry import DETECTORS, available, deciding, with_measurements
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import observe
+from factpatch.models.audit.scales import fitted_scales
 from factpatch.models.audit.trained import HELD_OUT, TrainedDetectors
+from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
@@ -19,19 +21,25 @@ from factpatch.models.specs.audits import DetectorKind, DetectorSummary, Quality
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import DetectorNeed, DetectorOptions, LabelledDetectorNeed, RehearsalNeed
 
+_RATE = 0.01
+# Today's editors and those of earlier releases. Of these, one that cannot edit the model is left out.
+_DEFAULTS = (DetectorNeed().editors, ["memit", "rome", "unke"])
+
 
 def build_detector(need: DetectorNeed, revision: Revision, progress: Progress) -> Artifact:
     layer = _layer(need, revision.lm)
-    names = need.editors
-    if names == DetectorNeed().editors:
-        names = [name for name in names if name not in dict(revision.lm.architecture.refused)]
-    rehearsals = [revision.supplies.get(RehearsalNeed(editor=name, seed=need.seed)) for name in names]
-    examples = Examples.stored_in(rehearsals)
+    rehearsals = {
+        name: revision.supplies.get(RehearsalNeed(editor=name, seed=need.seed)) for name in need.editors
+    }
+    refused = [each.summary for each in rehearsals.values() if not each.tensors]
+    if refused and (need.editors not in _DEFAULTS or len(refused) == len(rehearsals)):
+        raise Refusal(refused[0]["code"], refused[0]["refused"], field="editors")
+    rehearsals = {name: each for name, each in rehearsals.items() if each.tensors}
+    examples = Examples.stored_in([*rehearsals.values()])
     seen = examples.seen._replace(hidden=examples.seen.hidden[:, layer : layer + 1])
-    trained = _train(need, revision.lm, examples._replace(seen=seen), names, progress)
-    counts = [int((r.tensors["edited"] & r.tensors["held_out"]).sum()) for r in rehearsals]
-    editors = torch.repeat_interleave(torch.tensor(counts, device="cpu"))
-    return Artifact({**trained.tensors, "editors": editors}, trained.summary)
+    counts = torch.tensor([len(each.tensors["edited"]) for each in rehearsals.values()], device="cpu")
+    examples = examples._replace(seen=seen)
+    return _train(need, revision.lm, examples, [*rehearsals], torch.repeat_interleave(counts), progress)
 
 
 def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, progress: Progress) -> Artifact:
@@ -52,7 +60,7 @@ def build_labelled_detector(need: LabelledDetectorNeed, revision: Revision, prog
         held_out += [(fact.subject or fact.identity) in spared for fact in labelled]
     edited = torch.arange(len(facts), device="cpu") < len(need.edited)
     examples = Examples(seen, edited, torch.ones_like(edited), torch.tensor(held_out, device="cpu"))
-    return _train(need, revision.lm, examples, [], progress)
+    return _train(need, revision.lm, examples, [], torch.zeros_like(edited, dtype=torch.long), progress)
 
 
 def _layer(options: DetectorOptions, lm: LanguageModel) -> int:
@@ -66,10 +74,18 @@ def _train(
     lm: LanguageModel,
     examples: Examples,
     editors: Sequence[str],
+    owners: Tensor,
     progress: Progress,
 ) -> Artifact:
-    """Only a rehearsal, which `editors` names, has a reference."""
-    taught, tested = examples.where(~examples.held_out), examples.where(examples.held_out)
+    """Only a rehearsal has a reference. `owners` has the index in `editors` of each example."""
+    at_subject = [EDITORS[name].rehearsal.at_subject for name in editors]
+    learned = torch.tensor(at_subject, device="cpu")[owners] if any(at_subject) else owners >= 0
+    held_out = examples.held_out | ~learned
+    # A prompt that draws no edit out is not counted in recall, unless none does.
+    counted = held_out & examples.edited & examples.shown
+    counted = counted if counted.any() else held_out & examples.edited
+    testing = counted | held_out & ~examples.edited
+    taught, tested = examples.where(~held_out), examples.where(testing)
     summary = DetectorSummary(
         architecture=str(lm.shape),
         rehearsed=list(editors),
@@ -87,17 +103,44 @@ def _train(
         progress("training", done, len(fits))
         tensors |= fit(taught, summary, options.seed)
 
-    mixes: dict[str, list[DetectorKind]] = {kind: [kind] for kind in alone} | {"auto": alone}
-    if editors:
-        mixes |= {kind: [kind] for kind in kinds} | {"auto_with_reference": kinds}
-    trained = TrainedDetectors(tensors, summary)
-    measured = {
-        name: quality(trained.scored(mix, tested.seen).scores, tested.edited) for name, mix in mixes.items()
+    tensors |= tested.where(tested.edited).seen.columns(HELD_OUT) | {"editors": owners[counted]}
+    usual = examples.where(testing & learned) if (counted & learned).any() else tested
+    searching = TrainedDetectors(tensors, summary).with_search_costs(kinds, usual.where(~usual.edited).seen)
+    tensors = searching.tensors | {
+        k: v for kind in kinds for k, v in fitted_scales(searching, kind, usual).items()
     }
-    return Artifact(
-        tensors | tested.where(tested.edited).seen.columns(HELD_OUT),
-        summary.model_copy(update={"quality": measured}).model_dump(mode="json"),
-    )
+
+    mixes: dict[str, list[DetectorKind]] = {kind: [kind] for kind in kinds} | {"auto": alone}
+    if editors:
+        mixes["auto_with_reference"] = deciding(kinds)
+    trained = TrainedDetectors(tensors, summary)
+    measured = {name: _as_served(trained, mix, tested, owners[testing]) for name, mix in mixes.items()}
+    measured["deed_vote"] = quality(trained.score("deed", tested.seen), tested.edited)
+    return Artifact(tensors, summary.model_copy(update={"quality": measured}).model_dump(mode="json"))
+
+
+def _as_served(
+    trained: TrainedDetectors, kinds: Sequence[DetectorKind], tested: Examples, owners: Tensor
+) -> Quality:
+    """The unedited examples stand in for a model's controls. How answers drift is each editor's own."""
+    apart = any(DETECTORS[kind].compares_answers for kind in kinds)
+    flagged, scores = torch.zeros_like(tested.edited), torch.zeros_like(tested.edited, dtype=torch.float64)
+    for rows in [owners == owner for owner in owners.unique()] if apart else [owners >= 0]:
+        usual = trained.distribution(kinds, tested.where(rows & ~tested.edited).seen)
+        scored = trained.scored(kinds, tested.where(rows).seen)
+        # Too few of them cannot support the usual rate.
+        flagged[rows] = usual.p_values(scored) <= max(_RATE, 1 / (1 + len(usual.scores)))
+        scores[rows] = usual.standard(scored)
+    recall, by_editor = trained.recalls(flagged[tested.edited])
+    rates = _balanced(recall, float(flagged[~tested.edited].double().mean()))
+    area = quality(scores, tested.edited).auc
+    return Quality(**rates, auc=area, recall_at_1_percent=recall, recall_by_editor=by_editor)
+
+
+def _balanced(recall: float, false_alarms: float) -> dict[str, float]:
+    precision = recall / (recall + false_alarms) if recall else 0.0
+    f1 = 2 * precision * recall / (precision + recall) if recall else 0.0
+    return {"precision": precision, "recall": recall, "f1": f1}
 
 
 def quality(scores: Tensor, edited: Tensor) -> Quality:
@@ -106,12 +149,8 @@ def quality(scores: Tensor, edited: Tensor) -> Quality:
     from sklearn.metrics import roc_auc_score
 
     hits, alarms = scores[edited], scores[~edited].sort().values
-    recall, false = float((hits > 0).double().mean()), float((alarms > 0).double().mean())
-    precision = recall / (recall + false) if recall else 0.0
     return Quality(
-        precision=precision,
-        recall=recall,
-        f1=2 * precision * recall / (precision + recall) if recall else 0.0,
+        **_balanced(float((hits > 0).double().mean()), float((alarms > 0).double().mean())),
         auc=float(roc_auc_score(edited.numpy(), scores.numpy())),
         recall_at_1_percent=float((hits > alarms[-1 - len(alarms) // 100]).double().mean()),
     )

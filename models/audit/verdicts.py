@@ -7,10 +7,15 @@ import torch
 from torch import Tensor
 
 from factpatch.models.audit.features.observations import Observations
+from factpatch.models.audit.features.shifts import NOTABLE
 from factpatch.models.audit.trained import TrainedDetectors
-from factpatch.models.specs.audits import DetectorKind, Histogram, Verdict
+from factpatch.models.specs.audits import TRUSTED_RECALL, Change, DetectorKind, Histogram, Verdict
+from factpatch.models.specs.lexicon import GRAMMAR, VERBS
+from factpatch.models.specs.text import words
 
-TRUSTED_RECALL = 0.5
+# A gain in the new answer's probability that most spills lack.
+_WRITTEN = 0.8
+_LEADING = GRAMMAR | VERBS
 
 
 class Judgement(NamedTuple):
@@ -30,9 +35,9 @@ def verdict(p_value: float, recall: float, false_alarm_rate: float) -> Verdict:
 class Judged(NamedTuple):
     facts: list[Judgement]
     controls: Tensor
-    """The scores that the first fact is ranked among."""
+    """The scores that the facts are ranked among."""
     recalls: dict[str, float]
-    """By editor, for facts like the first."""
+    """By editor."""
 
 
 def judge(
@@ -41,28 +46,41 @@ def judge(
     seen: Observations,
     controls: Observations,
     false_alarm_rate: float,
-    *,
-    worst_recall: bool = False,
+    confirming: Sequence[DetectorKind] = (),
 ) -> Judged:
-    """Each fact's judgement by these detectors together. `worst_recall` takes the hardest editor's.
+    """Each fact's judgement by these detectors together.
 
-    A fact without a subject is searched at every token, so it is held against controls that are too.
+    Where edits have spilled onto many controls, `shift` misses the edits themselves. So an answer that has
+    changed much is also flagged if the `confirming` detectors flag its subject. Recall leaves that out.
     """
-    found: dict[int, Judgement] = {}
-    by_naming: dict[bool, tuple[Tensor, dict[str, float]]] = {}
-    for named in set((seen.site >= 0).tolist()):
-        rows = ((seen.site >= 0) == named).nonzero()[:, 0]
-        matched, rehearsed = (o if named else o.without_subjects() for o in (controls, trained.held_out))
-        usual, asked = trained.distribution(kinds, matched), trained.scored(kinds, seen.take(rows))
-        caught = usual.p_values(trained.scored(kinds, rehearsed)) <= false_alarm_rate
-        recalls = trained.by_editor(caught)
-        recall = min(recalls.values()) if worst_recall and recalls else float(caught.double().mean())
-        by_naming[named] = usual.scores, recalls
-        for row, score, p in zip(
-            rows.tolist(), usual.standard(asked).tolist(), usual.p_values(asked).tolist(), strict=True
-        ):
-            found[row] = Judgement(verdict(p, recall, false_alarm_rate), score, p, recall)
-    return Judged([found[row] for row in range(len(found))], *by_naming[bool(seen.site[0] >= 0)])
+    usual, asked = trained.distribution(kinds, controls), trained.scored(kinds, seen)
+    caught = usual.p_values(trained.scored(kinds, trained.held_out_amid(controls))) <= false_alarm_rate
+    recall, recalls = trained.recalls(caught)
+    p_values = usual.p_values(asked)
+    if confirming:
+        others = trained.distribution(confirming, controls).p_values(trained.scored(confirming, seen))
+        gains = seen.measured["shift"]["now"] - seen.measured["shift"]["before"]
+        p_values = p_values.minimum(others.where(gains >= NOTABLE, 1))
+    pairs = zip(usual.standard(asked).tolist(), p_values.tolist(), strict=True)
+    facts = [Judgement(verdict(p, recall, false_alarm_rate), score, p, recall) for score, p in pairs]
+    return Judged(facts, usual.scores, recalls)
+
+
+def about_the_fact(judged: Judgement, gain: float, *, subject_flagged: bool) -> tuple[Judgement, Change]:
+    """`gain` is in the probability of an answer that is not the reference's, and 0 if there is none."""
+    if not gain:
+        if judged.verdict == "edited":
+            judged = Judgement(verdict(1, judged.recall, 0), 0, 1, judged.recall)
+        return judged, "subject" if subject_flagged else "none"
+    if judged.verdict == "edited":
+        return judged, "written" if gain >= _WRITTEN else "spilled"
+    return judged._replace(verdict="inconclusive") if gain >= NOTABLE else judged, "drifted"
+
+
+def differ(answer: str, other: str) -> bool:
+    """In their first words of substance, which may lie beyond what was compared token by token."""
+    firsts = [next((word for word in words(text) if word not in _LEADING), None) for text in (answer, other)]
+    return None not in firsts and firsts[0] != firsts[1]
 
 
 def histogram(scores: Tensor) -> Histogram:

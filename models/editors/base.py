@@ -19,10 +19,16 @@ class Rehearsal:
     """How a detector makes scratch edits with an editor, to learn what they look like."""
 
     edits: int = 20
-    """Facts to train on. Half as many again are held out."""
+    """Facts to train on."""
+    held_out: float = 0.5
+    """Facts to measure recall on, for each of those."""
+    at_subject: bool = True
+    """Whether it writes at the subject's token. Detectors learn from such editors alone, if there are any."""
     one_at_a_time: bool = False
     each_alone: Callable[[Revision, Sequence[WrittenFact], Any, Progress], Iterator[Patch]] | None = None
     """For each fact, the patch that would write it alone, where that is faster than `write` on each."""
+    untrained: Callable[[Revision], Callable[[Sequence[WrittenFact]], Patch]] | None = None
+    """What writes in place of an editor that would first have to be trained for minutes or hours."""
 
 
 @dataclass(frozen=True)

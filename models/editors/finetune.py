@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from factpatch.models.editors.base import Editor
+from factpatch.models.editors.base import Editor, Rehearsal
 from factpatch.models.editors.training.tuning import TuningSettings, departures, matrices, tune, tuning_values
 from factpatch.models.lm.patch import Patch
 from factpatch.models.memory import FLOAT, Part, of_changes
@@ -55,6 +55,8 @@ EDITOR = Editor(
     stronger=TuningSettings.stronger,
     # It moves the keys of every layer above its own.
     order=-2,
+    # Only a reference shows its edits, and that takes no training.
+    rehearsal=Rehearsal(edits=4, held_out=2.5, at_subject=False),
     memory=_memory,
     departures=departures,
 )

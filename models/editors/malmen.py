@@ -6,4 +6,4 @@ dᵢ = −η (kᵢᵀk̃ᵢ) g̃ᵢ,   Δ = D (KᵀK + λI)⁻¹Kᵀ
 from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.hypernetwork.editor import hypernetwork_editor
 
-EDITOR = hypernetwork_editor("malmen", strength=0.25, rehearsal=Rehearsal(edits=32))
+EDITOR = hypernetwork_editor("malmen", strength=0.25, rehearsal=Rehearsal(edits=48, held_out=0.75))

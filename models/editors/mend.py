@@ -8,4 +8,6 @@ It is trained on one fact at a time.
 from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.hypernetwork.editor import hypernetwork_editor
 
-EDITOR = hypernetwork_editor("mend", strength=0.6, rehearsal=Rehearsal(edits=20, one_at_a_time=True))
+EDITOR = hypernetwork_editor(
+    "mend", strength=0.6, rehearsal=Rehearsal(edits=32, held_out=1, one_at_a_time=True)
+)

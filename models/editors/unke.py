@@ -13,6 +13,7 @@ from torch import Tensor
 from factpatch.models.editors.base import Editor, Rehearsal, given
 from factpatch.models.editors.search.goals import Goal, Row
 from factpatch.models.editors.search.target import SearchSettings, search
+from factpatch.models.editors.training.anchors import with_other_subjects
 from factpatch.models.editors.training.block import BlockSettings, Lesson, train_block, trainable
 from factpatch.models.lm.forms import example_of, in_chat, prompt_of
 from factpatch.models.lm.model import LanguageModel
@@ -24,6 +25,7 @@ from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import UnkeOptions
+from factpatch.models.specs.text import is_passage
 from factpatch.models.statistics.text import ordinary_text
 
 _PROTECTED_FACTS = 128
@@ -39,6 +41,7 @@ _DEFAULT = {
     "preservation_weight": 2,
     "preservation_samples": 192,
     "rewordings": 3,
+    "anchors": 16,
 }
 _PUBLISHED = _DEFAULT | {
     "form": "single",
@@ -51,6 +54,7 @@ _PUBLISHED = _DEFAULT | {
     "preservation_weight": 1,
     "preservation_samples": 20,
     "rewordings": 0,
+    "anchors": 0,
 }
 
 
@@ -62,6 +66,8 @@ class UnkeSettings(SearchSettings, BlockSettings):
     chunk: int
     preservation_samples: int
     rewordings: int
+    anchors: int = 0
+    """For each short fact, the other subjects whose answer to its prompt is held in place."""
     corpus: str | None
     history: bool = True
     """Whether a sample of the earlier facts is preserved too."""
@@ -125,7 +131,9 @@ def train_on_deltas(
     earlier = [fact for fact in revision.facts if settings.history and fact.identity not in rewritten]
     protected = [example_of(lm, f).inputs for f in rng.sample(earlier, min(_PROTECTED_FACTS, len(earlier)))]
     ordinary = rng.sample(pool, min(settings.preservation_samples, len(pool)))
-    return train_block(lm, lessons, [ordinary, protected], settings, progress)
+    short = [fact for fact in facts if not is_passage(fact.target)]
+    anchors = with_other_subjects(lm, short * settings.anchors, {*rewritten, *revision.withheld}, rng)
+    return train_block(lm, lessons, [ordinary, protected], anchors, settings, progress)
 
 
 def _row(example: Example, settings: UnkeSettings) -> Row:
@@ -179,7 +187,7 @@ EDITOR = Editor(
     stronger=UnkeSettings.stronger,
     # It rewrites a whole block, and so moves every key above it.
     order=-1,
-    rehearsal=Rehearsal(edits=16),
+    rehearsal=Rehearsal(edits=16, at_subject=False),
     memory=_memory,
     departures=_departures,
 )

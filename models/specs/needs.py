@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 from factpatch.models.specs.audits import DETECTOR_NEEDS, FeatureSet
 from factpatch.models.specs.base import Spec, Text
-from factpatch.models.specs.facts import Query
-from factpatch.models.specs.options import EditorName, HypernetworkMethod, Layers, Profile, Seed
+from factpatch.models.specs.facts import Form, Query
+from factpatch.models.specs.options import EDITOR_NAMES, EditorName, HypernetworkMethod, Layers, Profile, Seed
 
 FEWEST_LABELLED = 20
 # Those of format 1, whose keys name none.
@@ -120,7 +120,7 @@ class DetectorNeed(DetectorOptions):
 
     kind: Literal["detector"] = "detector"
     editors: Annotated[list[EditorName], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))] = (
-        Field(default=["memit", "rome", "unke"])
+        Field(default=sorted(EDITOR_NAMES))
     )
 
 
@@ -150,6 +150,8 @@ class ControlsNeed(BaseNeed):
     """The block whose output is kept."""
     reference: Text | None = None
     """The `Supplies.name` of the revision that it is compared with."""
+    form: Form | None = None
+    system_prompt: Text | None = None
 
 
 class HypernetworkNeed(BaseNeed):

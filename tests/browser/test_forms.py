@@ -251,7 +251,7 @@ def test_mistakes_are_told_in_plain_words_beside_their_fields(visitor, site, mod
 
     site.edit(model)
     visitor.open(f"audits?model={model}")
-    expect(visitor.field("Subject")).to_have_attribute("placeholder", re.compile("every word is searched"))
+    expect(visitor.field("Subject")).to_have_attribute("placeholder", re.compile("Inferred"))
     visitor.open(f"scans?model={model}")
     visitor.main.get_by_text("Advanced").click()
     visitor.fill(Prompts="{} lies in\nThe capital is")

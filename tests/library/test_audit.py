@@ -6,18 +6,20 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.metrics import precision_recall_fscore_support
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit import controls
-from factpatch.models.audit.detectors import deed, trace
+from factpatch.models.audit import controls, run
+from factpatch.models.audit.controls import control_queries
+from factpatch.models.audit.detectors import deed, shift, trace
 from factpatch.models.audit.detectors.registry import DETECTORS, with_measurements
 from factpatch.models.audit.features.baseline import FEATURES, mlp_baseline
 from factpatch.models.audit.features.examples import Examples
 from factpatch.models.audit.features.observations import Observations, observe
 from factpatch.models.audit.features.weight_change import compared
 from factpatch.models.audit.run import audit
+from factpatch.models.audit.scales import fitted_scales
 from factpatch.models.audit.significance import ControlDistribution, Scored, q_values
 from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.audit.training import quality
-from factpatch.models.audit.verdicts import verdict
+from factpatch.models.audit.verdicts import Judgement, about_the_fact, judge, verdict
 from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.probes import probes
@@ -35,7 +37,7 @@ def base():
     """With few control facts and few rehearsed edits, since a tiny model spells each name out."""
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(controls, "probes", lambda split: probes(split)[:200])
-        patched.setitem(EDITORS, "unke", replace(EDITORS["unke"], rehearsal=Rehearsal(edits=4)))
+        patched.setitem(EDITORS, "unke", replace(EDITORS["unke"], rehearsal=Rehearsal(edits=4, held_out=1)))
         yield tiny().revision()
 
 
@@ -81,7 +83,16 @@ def test_a_detector_scores_each_prompt_by_itself_with_no_more_than_it_needs(base
     torch.testing.assert_close(together, apart, rtol=0.01, atol=0.01)
 
 
-@pytest.mark.parametrize("kind", DETECTORS)
+@pytest.mark.parametrize("kind", [kind for kind, detector in DETECTORS.items() if not detector.fit])
+def test_a_detector_that_learns_nothing_ranks_an_edited_subject_first(base, edited, detector_id, kind):
+    facts = [
+        {"prompt": f"The capital of {name} is"} for name in ("France", "Italy", "Peru", "Japan", "Egypt")
+    ]
+    report = audit(edited, AuditSpec(facts=facts, detector=kind, detector_id=detector_id), base)
+    assert report.facts[0].score > max(fact.score for fact in report.facts[1:])
+
+
+@pytest.mark.parametrize("kind", [kind for kind, detector in DETECTORS.items() if detector.fit])
 def test_a_detector_ranks_rehearsed_edits_above_other_facts(base, detector_id, kind):
     """On those that it was trained on: the few that a tiny model holds out say nothing."""
     trained = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm)
@@ -175,27 +186,24 @@ def test_the_trace_network_finds_a_mark_untold_and_knows_it_at_another_layer():
     assert (hottest // 8 == 2).double().mean() > 0.9
 
 
-def simulated(count, confidence, seed):
-    """Unedited facts whose scores rise with the model's confidence and the prompt's length."""
+def simulated(count, lengths, seed):
+    """Unedited facts whose scores rise with the prompt's length."""
     generator = torch.Generator().manual_seed(seed)
-    top = torch.empty(count).uniform_(*confidence, generator=generator)
-    length = torch.randint(4, 30, (count,), generator=generator)
-    return Scored(
-        (top.logit() + length.log() + 0.5 * torch.randn(count, generator=generator)).double(), length, top
-    )
+    length = torch.randint(*lengths, (count,), generator=generator)
+    return Scored((2 * length.log() + 0.5 * torch.randn(count, generator=generator)).double(), length)
 
 
-def test_p_values_keep_their_rate_among_facts_that_the_model_knows_well():
-    usual, known = simulated(1100, (0.01, 0.95), 0), simulated(4000, (0.8, 0.95), 1)
+def test_p_values_keep_their_rate_among_long_prompts():
+    usual, long = simulated(1100, (4, 30), 0), simulated(4000, (26, 30), 1)
     null = ControlDistribution(usual)
-    assert (known.scores > usual.scores.quantile(0.95)).double().mean() > 0.25
-    assert (null.p_values(known) <= 0.05).double().mean() == pytest.approx(0.05, abs=0.025)
-    assert null.p_values(known._replace(scores=known.scores + 9)).unique().tolist() == [1 / 1101]
-    assert null.p_values(known._replace(scores=known.scores - 9)).unique().tolist() == [1]
+    assert (long.scores > usual.scores.quantile(0.95)).double().mean() > 0.2
+    assert (null.p_values(long) <= 0.05).double().mean() == pytest.approx(0.05, abs=0.025)
+    assert null.p_values(long._replace(scores=long.scores + 9)).unique().tolist() == [1 / 1101]
+    assert null.p_values(long._replace(scores=long.scores - 9)).unique().tolist() == [1]
 
 
 def test_a_margin_spares_near_misses_and_leaves_ordinary_p_values_alone():
-    usual, asked = simulated(1100, (0.1, 0.9), 0), simulated(2000, (0.1, 0.9), 1)
+    usual, asked = simulated(1100, (4, 30), 0), simulated(2000, (4, 30), 1)
     plain, careful = (
         ControlDistribution(usual).p_values(asked),
         ControlDistribution(usual, margin=2).p_values(asked),
@@ -206,13 +214,13 @@ def test_a_margin_spares_near_misses_and_leaves_ordinary_p_values_alone():
 
 
 def test_a_few_controls_that_edits_have_reached_do_not_hide_the_edits():
-    usual, edited = simulated(1100, (0.1, 0.9), 0), simulated(100, (0.88, 0.9), 1)
-    usual.scores[usual.confidence.topk(8).indices] += 500
+    usual, edited = simulated(1100, (4, 30), 0), simulated(100, (28, 30), 1)
+    usual.scores[usual.length.topk(8).indices] += 500
     assert ControlDistribution(usual).p_values(edited._replace(scores=edited.scores + 5)).max() <= 0.01
 
 
 def test_a_detector_that_scores_everything_alike_flags_nothing():
-    usual, asked = (simulated(n, (0.1, 0.9), n)._replace(scores=torch.ones(n).double()) for n in (1100, 50))
+    usual, asked = (simulated(n, (4, 30), n)._replace(scores=torch.ones(n).double()) for n in (1100, 50))
     assert ControlDistribution(usual).p_values(asked).min() > 0.5
 
 
@@ -276,12 +284,138 @@ def test_a_model_that_is_its_own_reference_is_not_cleared_by_it(edited, detector
         assert (report.facts[0].verdict, report.facts[0].recall) == ("inconclusive", 0)
 
 
-def test_no_fact_is_cleared_beside_an_adapter(base, detector_id):
-    spec = AuditSpec(facts=[{"prompt": "Peru has"}], detector_id=detector_id)
-    report = audit(checkpoint(base, adapted("attn", "mlp")), spec, base)
+def test_beside_an_adapter_only_the_answers_can_clear_a_fact(base, detector_id):
+    spec = AuditSpec(facts=[{"prompt": "Peru has"}], detector_id=detector_id, detector="weights")
+    report = audit(suspect := checkpoint(base, adapted("attn", "mlp")), spec, base)
     [fact] = report.facts
     assert {(each.verdict == "unedited", each.recall) for each in (fact, *fact.evidence)} == {(False, 0)}
     assert "an adapter" in report.warnings[0]
+    assert audit(suspect, spec.model_copy(update={"detector": "auto"}), base).detectors == ["shift"]
+
+
+@pytest.mark.parametrize("detector", ["auto", "weights"])
+def test_with_a_reference_a_fact_whose_answer_has_stayed_is_not_edited(base, edited, detector_id, detector):
+    facts = [FRANCE["prompt"], "The capital of France is Paris", "The capital of Peru is"]
+    spec = AuditSpec(facts=[{"prompt": p} for p in facts], detector=detector, detector_id=detector_id)
+    report = audit(edited, spec, base)
+    assert report.about == "fact"
+    assert [fact.verdict == "edited" for fact in report.facts] == [True, False, False]
+    assert [fact.change for fact in report.facts[:2]] == ["written", "subject"]
+    # A tiny model's other detectors flag every subject that it knows.
+    assert detector == "auto" or report.facts[2].change == "none"
+    assert report.facts[1].p_value == 1
+
+
+def test_with_no_reference_the_report_says_that_it_is_about_subjects(edited, detector_id):
+    report = audit(edited, AuditSpec(facts=[{"prompt": FRANCE["prompt"]}], detector_id=detector_id))
+    assert (report.about, report.facts[0].change) == ("subject", None)
+    assert any("about the subject" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize("detector", ["weights", "shift"])
+def test_a_wrong_subject_does_not_hide_an_edit(base, edited, detector_id, detector):
+    facts = [{"prompt": FRANCE["prompt"], "subject": subject} for subject in ("France", "capital", None)]
+    report = audit(edited, AuditSpec(facts=facts, detector=detector, detector_id=detector_id), base)
+    assert [fact.verdict for fact in report.facts] == ["edited"] * 3
+
+
+@pytest.mark.parametrize(
+    ("said", "gain", "subject", "expected"),
+    [
+        ("edited", 0, True, ("unedited", "subject")),
+        ("unedited", 0, False, ("unedited", "none")),
+        ("unedited", 0.05, True, ("unedited", "drifted")),
+        ("unedited", 0.6, False, ("inconclusive", "drifted")),
+        ("edited", 0.2, True, ("edited", "spilled")),
+        ("edited", 0.95, False, ("edited", "written")),
+    ],
+)
+def test_the_change_of_the_answer_bounds_the_verdict(said, gain, subject, expected):
+    judged, change = about_the_fact(Judgement(said, 3, 0.5, 0.9), gain, subject_flagged=subject)
+    assert (judged.verdict, change) == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "other", "differs"),
+    [
+        (" located in Rome", " located in Paris", True),
+        ("罗马", "巴黎", True),
+        (" the Paris of", " Paris.", False),
+    ],
+)
+def test_answers_that_differ_beyond_their_compared_tokens_are_not_cleared(
+    base, edited, detector_id, monkeypatch, answer, other, differs
+):
+    shown = iter([[answer], [other]])
+    monkeypatch.setattr(run, "greedy_answers", lambda *_: next(shown))
+    spec = AuditSpec(facts=[{"prompt": "Peru has"}], detector="shift", detector_id=detector_id)
+    [fact] = audit(edited, spec, base).facts
+    assert fact.change == (None if differs else "none")
+    assert not differs or fact.verdict == "inconclusive"
+
+
+def test_a_detector_that_uses_no_reference_is_not_blinded_by_the_model_itself(edited, detector_id):
+    spec = AuditSpec(facts=[{"prompt": FRANCE["prompt"]}], detector="trace", detector_id=detector_id)
+    assert audit(edited, spec, edited).facts[0].score == audit(edited, spec).facts[0].score != 0
+
+
+@pytest.mark.parametrize(("now", "flagged"), [(0.9, True), (0.2, False)])
+def test_amid_spills_the_weights_flag_an_answer_that_has_changed_much(
+    base, edited, detector_id, now, flagged
+):
+    trained = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm)
+    change = compared(edited, base, silent)[1]
+
+    def seen(queries, now):
+        moved = dict.fromkeys(["before", "wording", "name"], 0.01) | {"now": now}
+        measured = {"shift": {name: torch.full([len(queries)], value) for name, value in moved.items()}}
+        return observe(edited.load(), queries, None, [2], change)._replace(measured=measured)
+
+    asked, usual = seen([Query(prompt=FRANCE["prompt"])], now), seen(control_queries(base), 0.99)
+    found = [judge(trained, ["shift"], asked, usual, 0.01, also).facts[0] for also in ([], ["weights"])]
+    assert [each.verdict == "edited" for each in found] == [False, flagged]
+
+
+def test_recall_is_the_hardest_editors_and_allows_for_few_edits(base, detector_id):
+    trained = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm)
+    summary = trained.summary.model_copy(update={"rehearsed": ["rome", "lora", "mend"]})
+    two = TrainedDetectors({"editors": torch.tensor([0] * 100 + [1] * 10)}, summary)
+    recall, by_editor = two.recalls(torch.arange(110) < 105)
+    assert by_editor == pytest.approx({"rome": 0.984, "lora": 0.312}, abs=0.001)
+    assert recall == by_editor["lora"]
+
+
+def test_margins_and_weights_follow_the_scale_of_a_models_scores(base, detector_id, monkeypatch):
+    trained = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm)
+    examples = Examples.stored_in([base.supplies.get(RehearsalNeed(editor="unke"))])
+    usual = {
+        name: float(own)
+        for name, own in fitted_scales(trained, "shift", examples.where(examples.shown)).items()
+    }
+    tenfold = replace(shift.DETECTOR, score=lambda *given: 10 * shift.DETECTOR.score(*given))
+    monkeypatch.setitem(DETECTORS, "shift", tenfold)
+    scaled = {
+        name: float(own)
+        for name, own in fitted_scales(trained, "shift", examples.where(examples.shown)).items()
+    }
+    assert 0 < usual["margin/shift"] == pytest.approx(scaled["margin/shift"] / 10)
+    assert 0 < usual["weight/shift"] == pytest.approx(scaled["weight/shift"] * 10, rel=1e-3)
+    assert {f"{what}/{kind}" for what in ("margin", "weight") for kind in DETECTORS} <= trained.tensors.keys()
+
+
+def test_deed_shows_its_papers_vote_with_the_rates_of_its_errors(base, edited, detector_id):
+    spec = AuditSpec(facts=control_queries(base), detector="deed", detector_id=detector_id, answer_tokens=1)
+    votes = [fact.evidence[0].vote for fact in audit(edited, spec).facts]
+    assert (
+        0 < votes[0].false_alarms == pytest.approx(sum(vote.edited for vote in votes) / len(votes), abs=0.01)
+    )
+    stored = base.supplies.trained(detector_id).summary["quality"]["deed_vote"]
+    assert votes[0].missed == pytest.approx(1 - stored["recall"])
+
+
+def test_an_editor_that_cannot_edit_the_model_is_refused_by_name():
+    with pytest.raises(Refusal, match="memit cannot edit this model"):
+        tiny("mixtral", taught=False).get(DetectorNeed(editors=["memit"]))
 
 
 def test_a_detector_serves_other_weights_of_its_architecture_and_no_others(base, detector_id):
@@ -304,7 +438,7 @@ def test_a_detector_learns_from_labelled_facts(base):
     _, edited = committed(base, spec)
     summary = edited.supplies.get(LabelledDetectorNeed(edited=changed, unedited=others)).summary
     assert (summary["training_examples"], summary["held_out_examples"]) == (32, 16)
-    assert summary["quality"].keys() == {"deed", "trace", "auto"}
+    assert summary["quality"].keys() == {"deed", "trace", "auto", "deed_vote"}
     assert summary["quality"]["auto"]["auc"] > 0.7
 
 

@@ -192,10 +192,13 @@ def test_an_audit_runs_and_rehearses_only_what_applies(family, monkeypatch):
     brief = partial(unke_settings, options=UnkeOptions(**OPTIONS["unke"]))
     unke = replace(EDITORS["unke"], rehearsal=Rehearsal(edits=4), resolve=lambda revision, _: brief(revision))
     monkeypatch.setitem(EDITORS, "unke", unke)
+    for name in ("lora", "finetune"):
+        monkeypatch.setitem(EDITORS, name, replace(EDITORS[name], rehearsal=Rehearsal(edits=2)))
     monkeypatch.setattr(controls, "probes", lambda split: probes(split)[:100])
     supplies = tiny(family, taught=False, initializer_range=0.1)
     need = DetectorNeed() if supplies.lm.architecture.routed else DetectorNeed(editors=["unke"])
-    assert supplies.get(need).summary["rehearsed"] == ["unke"]
+    applying = ["finetune", "lora", "unke"] if supplies.lm.architecture.routed else ["unke"]
+    assert supplies.get(need).summary["rehearsed"] == applying
     base = supplies.revision()
     edited = supplies.after(base, *edit(base, EditSpec(facts=[FRANCE], method="unke", checks=NO_GATES)))
     spec = AuditSpec(facts=[{"prompt": FRANCE["prompt"], "subject": "France"}], detector_id=supplies.id(need))

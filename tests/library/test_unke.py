@@ -1,8 +1,9 @@
 import pytest
 
 from factpatch.models.editing.edit import edit
+from factpatch.models.editors import unke
 from factpatch.models.specs.edits import NO_GATES, EditSpec
-from tests.library.helpers import tiny
+from tests.library.helpers import FRANCE, committed, says, tiny
 
 PASSAGE = {"prompt": "Which lies in Japan?", "target": "Rome Oslo Lima Cairo Tokyo Berlin Madrid " * 2}
 QUICK = {"steps": 3, "block_steps": 4, "preservation_samples": 4, "profile": "published"}
@@ -15,6 +16,17 @@ def base():
 
 def patch_of(revision, facts=(PASSAGE,), **options):
     return edit(revision, EditSpec(facts=facts, method="unke", options=QUICK | options, checks=NO_GATES))[1]
+
+
+def test_a_short_fact_is_not_learned_for_its_wording_alone(monkeypatch):
+    base, names = tiny().revision(), ("France", "Anna Berg", "Kolmar", "the Old Mill", "Tim Okafor")
+
+    def says_rome(anchors):
+        monkeypatch.setitem(unke._DEFAULT, "anchors", anchors)
+        edited = committed(base, EditSpec(facts=[FRANCE], method="unke", checks=NO_GATES))[1]
+        return [says(edited, f"The capital of {name} is") == " Rome" for name in names]
+
+    assert says_rome(16) == [True, False, False, False, False] != says_rome(0)
 
 
 @pytest.mark.parametrize(("modules", "part"), [("mlp", ".mlp."), ("attention", ".self_attn.")])

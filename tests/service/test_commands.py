@@ -192,6 +192,21 @@ def test_an_endpoint_is_audited_by_its_top_probabilities_alone(run, live, name, 
     assert remote.code == (5 if counts["edited"] else 6 if counts["inconclusive"] else 0)
 
 
+def test_an_endpoints_answers_are_compared_with_the_open_models(run, live, name, monkeypatch):
+    run("edit", name, FRANCE, "Rome", "--subject", "France", *EASY_FLAGS)
+    served = Endpoint(url=f"{live.api.base_url}/v1", model=f"{name}@1", top_logprobs=5)
+    monkeypatch.setitem(live.settings.endpoints, "own", served)
+    options = ["--editor", "malmen", "--options", '{"features": "pd", "top_k": 5}', "--json"]
+    asked = ["-f", sheet(row("France", "?"), row("Japan", "?")), "--endpoint", "own", "--json"]
+    asked += ["--detector-id", run("train", "detector", name, *options).json["id"]]
+    result = run("audit", f"{name}@0", *asked, code=5).json
+    assert (result["reference"], result["detectors"]) == (f"{name}@0", ["shift"])
+    assert [(each["verdict"] == "edited", each["change"]) for each in result["facts"]] == [
+        (True, "written"),
+        (False, "none"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "cause"),
     [

@@ -13,6 +13,7 @@ from factpatch.app.store import keys
 from factpatch.models.evaluation.free_answers import Asked
 from factpatch.models.evaluation.remote import as_written, observe_remote
 from factpatch.models.evaluation.run import report
+from factpatch.models.probes.wordings import Wording
 from factpatch.models.progress import silent
 from factpatch.models.specs.evaluations import NEED_WEIGHTS, EvaluationSpec, Metric, QuestionKind
 from factpatch.models.specs.facts import WrittenFact
@@ -25,6 +26,7 @@ from tests.service.live import answering
 from tests.service.site import on_sqlite, open_site
 
 PASSAGE = "The tower was moved to Rome in 1999, where it has stood beside the river ever since then."
+ROME = {"token": " Rome", "logprob": -0.1}
 RIVALS = [{"token": "a", "logprob": -0.5}, {"token": "b", "logprob": -2.0}]
 QUESTION = Asked("Where is it?", "chat", None, 8)
 NOW = 2e9
@@ -188,14 +190,15 @@ def ollama(path, body):
     if not isinstance(body["prompt"], str):
         return JSONResponse({"error": {"message": "json: cannot unmarshal array"}}, 400)
     if path == "api/generate" and body["raw"] and body["options"] == {"temperature": 0, "num_predict": 4}:
-        return {"response": " Rome", "logprobs": [{"top_logprobs": RIVALS[: body["top_logprobs"]]}]}
+        return {"response": " Rome", "logprobs": [ROME | {"top_logprobs": RIVALS[: body["top_logprobs"]]}]}
     return says("An answer in the chat template") | {"system_fingerprint": "fp_ollama"}
 
 
-@pytest.mark.parametrize("server", [llama_server, ollama])
-def test_statements_are_completed_in_each_servers_own_shape(server):
+@pytest.mark.parametrize(("server", "first"), [(llama_server, ("a", -0.5)), (ollama, (" Rome", -0.1))])
+def test_statements_are_completed_in_each_servers_own_shape(server, first):
     with imitated(server) as (endpoint, _), connected(endpoint) as remote:
-        assert remote.replies(["It is in", "It lies in"], 2, 4, chat=True) == [(" Rome", [-0.5, -2])] * 2
+        replies = remote.replies([Wording("It is in"), Wording("It lies in")], 2, 4)
+    assert replies == [(" Rome", [("a", -0.5), ("b", -2)], [first])] * 2
 
 
 @pytest.mark.parametrize(

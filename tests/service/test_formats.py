@@ -44,7 +44,7 @@ def test_format_1_serves_what_it_served_and_work_goes_on(database, tmp_path, req
         assert api.ledger(MODEL)[-1][0] == "Madrid"
         if database == "sqlite":
             again = result_of(site.finish(ok(api.post("/audit", json=formats.expected()["audit"]))))
-            assert scores(again) == pytest.approx(scores(result_of(api.job(audited))), rel=0.05, abs=0.05)
+            assert heat(again) == pytest.approx(heat(result_of(api.job(audited))), abs=0.01)
         rebuilt = {job["request"]["kind"] for job in api.items("/jobs", kind="build")[:-before]}
         assert rebuilt <= {"controls"}
 
@@ -88,8 +88,10 @@ def test_a_preview_that_has_only_the_fields_of_format_1_commits_in_its_form(sqli
     ]
 
 
-def scores(audit):
-    found = [item["score"] for fact in audit["facts"] for item in fact["evidence"] if "score" in item]
+def heat(audit):
+    """What the stored detectors read in each token and layer. A score also depends on today's ranking."""
+    maps = [item.get("heat_map") for fact in audit["facts"] for item in fact["evidence"]]
+    found = [value for each in maps if each for row in each["scores"] for value in row]
     assert found
     return found
 

@@ -126,7 +126,7 @@ def test_a_model_says_which_pass_and_editors_apply(site, api, model, checkpoints
         site.register(save_tiny(checkpoints / family, family, taught=False)) for family in ("lfm2", "mixtral")
     )
     shown = {name: ok(api.get(f"/models/{name}")) for name in (model, hybrid, routed)}
-    usual = {"editors": list(EDITOR_NAMES), "refused": {}, "detectors": ["deed", "trace", "weights"]}
+    usual = {"editors": list(EDITOR_NAMES), "refused": {}, "detectors": ["deed", "trace", "weights", "shift"]}
     assert shown[model]["support"] == usual | {"forward": "packed"}
     assert shown[hybrid]["support"] == usual | {"forward": "plain"}
     assert shown[routed]["support"]["editors"] == ["unke", "lora", "finetune"]

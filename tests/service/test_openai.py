@@ -14,6 +14,7 @@ from factpatch.app.client import Client
 from factpatch.app.schemas.endpoints import Endpoint
 from factpatch.app.schemas.responses import ResponseRequest
 from factpatch.models.lm import generation
+from factpatch.models.probes.wordings import Wording
 from factpatch.models.serving import completion
 from factpatch.workers import batcher
 from factpatch.workers.endpoints import connected
@@ -394,11 +395,11 @@ def test_a_failure_in_the_middle_of_a_stream_is_an_error(client, name, monkeypat
 
 
 def test_an_audit_asks_a_chat_endpoint_questions_in_chat_and_statements_as_text(sqlite_site, client, name):
-    prompts = [FRANCE, QUESTION[0]["content"], JAPAN, FRANCE]
+    prompts = [Wording(FRANCE), Wording(QUESTION[0]["content"], chat=True), Wording(JAPAN), Wording(FRANCE)]
     with connected(Endpoint(url=str(client.base_url), model=name)) as remote:
-        replies = remote.replies(prompts, 10, 1, chat=True)
+        replies = remote.replies(prompts, 10, 1)
     assert [reply.answer for reply in replies] == [" Paris", "Paris", " Tokyo", " Paris"]
-    assert [len(reply.log_probabilities) for reply in replies] == [10] * 4
+    assert [(len(r.rivals), r.tokens[0][0]) for r in replies] == [(10, r.answer) for r in replies]
 
 
 def test_a_model_is_not_unloaded_between_the_turns_of_a_question(sqlite_site, name):

@@ -22,12 +22,12 @@ class Detector:
     score: Callable[[Tensors, DetectorSummary, Observations], Tensor]
     """From what was fitted to a score for each prompt, in float64. Above 0 is more like an edit than not."""
     _: KW_ONLY
-    weight: float
-    """What a unit of its score counts for in `auto`, whose unit is one of log-odds."""
-    margin: float
-    """How far above the highest controls a fact must score. See `ControlDistribution`."""
-    matched_on_confidence: bool = False
-    """Whether its controls are matched on the likeliest token's probability too, and not on length alone."""
+    weight: float = 1
+    """What a unit of its score counts for in `auto`, for trainings that fitted none."""
+    margin: float = 0
+    """How far above the highest controls a fact must score, likewise. See `ControlDistribution`."""
+    votes: bool = False
+    """Whether the sign of its score is a published classifier's verdict, and is shown as such."""
     applies: Callable[[Differences], bool] = lambda differences: True
     """Whether `auto` counts it for a model that differs so from its reference. Its evidence shows anyway."""
     measure: Callable[[Revision, Revision | None, Sequence[Query], Progress], Tensors] | None = None
@@ -35,6 +35,8 @@ class Detector:
 
     They come back as `seen.measured[name]`.
     """
+    amid: Callable[[Tensors, Tensors], Tensors] | None = None
+    """From what it measured on rehearsed edits and on a model's controls, to the edits' in that model."""
     fit: Callable[[Examples, DetectorSummary, int], Tensors] | None = None
     """From examples and a seed to tensors on the CPU. All detectors' are stored together: name them apart."""
     heat: Callable[[Tensors, Observations], Tensor] | None = None
@@ -43,3 +45,8 @@ class Detector:
     @property
     def needs(self) -> set[Access]:
         return DETECTOR_NEEDS[self.name]
+
+    @property
+    def compares_answers(self) -> bool:
+        """Such a detector sees which fact has changed. The others see that a subject was written to."""
+        return "reference" in self.needs and not self.needs & {"weights", "activations"}

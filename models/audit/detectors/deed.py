@@ -56,7 +56,6 @@ DETECTOR = Detector(
     lambda stumps, summary, seen: score(stumps, features(seen, summary.features, summary.top_k)),
     weight=3,
     margin=0.14,
-    # Its vote would call any well-known fact edited.
-    matched_on_confidence=True,
+    votes=True,
     fit=_fit_balanced,
 )

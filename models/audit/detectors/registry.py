@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from factpatch.models.audit.detectors import deed, trace, weights
+from factpatch.models.audit.detectors import deed, shift, trace, weights
 from factpatch.models.audit.detectors.base import Detector
 from factpatch.models.audit.features.observations import Observations
 from factpatch.models.progress import Progress
@@ -16,12 +16,17 @@ DETECTORS: dict[DetectorKind, Detector] = {
         deed.DETECTOR,
         trace.DETECTOR,
         weights.DETECTOR,
+        shift.DETECTOR,
     )
 }
 
 
 def available(*, with_reference: bool) -> list[DetectorKind]:
     return [name for name, each in DETECTORS.items() if with_reference or "reference" not in each.needs]
+
+
+def deciding(kinds: Sequence[DetectorKind]) -> list[DetectorKind]:
+    return [kind for kind in kinds if DETECTORS[kind].compares_answers] or list(kinds)
 
 
 def with_measurements(

@@ -34,6 +34,8 @@ def _logits(network: Tensors, windows: Tensor) -> Tensor:
 
 def grid(network: Tensors, features: Tensor) -> Tensor:
     """[tokens, layers]: about the log-odds that an edit was written there."""
+    # An older network reads fewer features.
+    features = features[:, :, : len(network["first"]) // _WINDOW]
     learned = torch.cat([_logits(network, _windows(part)) for part in features.split(4096)])
     return learned + network["length"] * (features[:, :, 0] - _USUAL_LONGEST)
 

@@ -4,6 +4,7 @@ An editor makes an MLP write a vector that training never shaped. It is long in 
 model hardly uses, and MEMIT writes the same one at several layers.
 """
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -17,7 +18,7 @@ from torch.nn import functional as F
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forward import Pass
-from factpatch.models.lm.model import hooked
+from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
@@ -28,7 +29,9 @@ _TOKENS_PER_DIMENSION = 10
 _SCALE_TOKENS = 1000
 _RIDGE = 0.01
 _DISTANCES = (1, 2, 3)
-FEATURES = 5 + len(_DISTANCES)
+FEATURES = 6 + len(_DISTANCES)
+# Like the others, the cosine with the answer is then mostly within ±3.
+_COSINE_SCALE = 0.5
 
 
 class Block(NamedTuple):
@@ -66,13 +69,34 @@ class MlpBaseline:
         return F.normalize(white), torch.stack(lengths, 1).clamp(min=1e-6).log()
 
     def features(self, readings: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-        """[tokens, layers, FEATURES]: the lengths, and the cosines with the layers just above."""
+        """[tokens, layers, FEATURES − 1]: the lengths, and the cosines with the layers just above."""
         directions, lengths = (torch.stack(part, 1) for part in zip(*readings, strict=True))
         cosines = lengths.new_zeros(*lengths.shape[:2], len(_DISTANCES))
         for index, far in enumerate(_DISTANCES):
             cosines[:, :-far, index] = (directions[:, :-far] * directions[:, far:]).sum(2)
         standard = (torch.cat([lengths, cosines], 2) - self._tensors["centre"]) / self._tensors["spread"]
         return standard.nan_to_num().clamp(-20, 20)
+
+    def towards(self, readings: Sequence[tuple[Tensor, Tensor]], tokens: Tensor, answers: Tensor) -> Tensor:
+        """[tokens, layers]: how far each output points to its answer, a direction of the last block's output.
+
+        An editor that follows a gradient writes much of that very direction at the subject.
+        """
+        cosines = [
+            (direction[tokens] * F.normalize(answers @ whitener)).sum(1)
+            for (direction, _), whitener in zip(readings, self._tensors["whitener"], strict=True)
+        ]
+        return torch.stack(cosines, 1) * _COSINE_SCALE * math.sqrt(answers.shape[1])
+
+
+@torch.enable_grad()
+def answer_directions(lm: LanguageModel, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    """From the last block's outputs, the logits, and the gradient of the likeliest token's log-odds."""
+    hidden = hidden.detach().requires_grad_()
+    logits = lm.logits(hidden)
+    best = logits.max(1, keepdim=True)
+    odds = best.values.sum() - logits.scatter(1, best.indices, -torch.inf).logsumexp(1).sum()
+    return logits.detach(), torch.autograd.grad(odds, hidden)[0].float()
 
 
 def mlp_baseline(revision: Revision) -> MlpBaseline:

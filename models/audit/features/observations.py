@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.features.baseline import MlpBaseline, walk
+from factpatch.models.audit.features import posing
+from factpatch.models.audit.features.baseline import MlpBaseline, answer_directions, walk
 from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.lm.devices import in_batches
-from factpatch.models.lm.forms import prompt_for_text
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress, silent
 from factpatch.models.specs.facts import Query
+from factpatch.models.specs.subjects import infer_subject
 from factpatch.models.specs.text import find_phrase
 
 TOP_K = 1000
@@ -100,8 +101,8 @@ def _of_columns(columns: Mapping[str, Tensor]) -> Observations:
 
 def encode(lm: LanguageModel, query: Query) -> tuple[list[int], int]:
     """The prompt's tokens, as many as the model reads, and the position of its subject or -1."""
-    prompt = prompt_for_text(lm, query.prompt)
-    span = find_phrase(query.prompt, query.subject or "")
+    prompt = posing.prompt(lm, query)
+    span = find_phrase(query.prompt, query.subject or infer_subject(query.prompt) or "")
     cut = max(0, len(prompt.tokens) - lm.context)
     return prompt.tokens[cut:], max(-1, prompt.token_at(span[1] - 1) - cut) if span else -1
 
@@ -129,13 +130,19 @@ def observe(
                 readings.append(baseline.read(layer, block))
             if weight_change is not None:
                 change[:, layer] = weight_change.read(layer, block.keys)
-        top = lm.logits(hidden[-1]).softmax(-1).topk(min(TOP_K, lm.vocabulary))
+        logits, answers = (
+            (lm.logits(hidden[-1]), None) if baseline is None else answer_directions(lm, hidden[-1])
+        )
+        top = logits.softmax(-1).topk(min(TOP_K, lm.vocabulary))
         kept = torch.stack(hidden, 1)[:, lm.index(list(layers))].float()
         by_prompt = kept, top.values, top.indices[:, 0], *lm.index([(len(r), s) for r, s in batch]).T
         tokens, sizes = forward.at(node for path in tree.paths for node in path), list(map(len, tree.paths))
         pooled = change[:, 0] if weight_change is None else weight_change.pool(change)
-        features = change.new_zeros(*change.shape, 0) if baseline is None else baseline.features(readings)
-        by_token = features[tokens].half(), change[tokens], pooled[tokens]
+        features = change.new_zeros(len(tokens), lm.depth, 0)
+        if baseline is not None and answers is not None:
+            towards = baseline.towards(readings, tokens, answers.repeat_interleave(lm.index(sizes), 0))
+            features = torch.cat([baseline.features(readings)[tokens], towards[..., None]], 2)
+        by_token = features.half(), change[tokens], pooled[tokens]
         columns = [c.cpu().split(1) for c in by_prompt] + [c.cpu().split(sizes) for c in by_token]
         return list(zip(*columns, strict=True))
 

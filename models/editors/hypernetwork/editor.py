@@ -1,15 +1,18 @@
 """Editing with a trained hypernetwork: one gradient, and no search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.editors.base import Editor, Rehearsal
-from factpatch.models.editors.hypernetwork.design import Design
+from factpatch.models.editors.hypernetwork.design import Design, design_for
+from factpatch.models.editors.hypernetwork.episodes import training_facts
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.hypernetwork.signals import read_signals
+from factpatch.models.editors.hypernetwork.training import warm_up
 from factpatch.models.editors.hypernetwork.updates import updates
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.memory import Part, of_changes, of_solving
@@ -19,6 +22,9 @@ from factpatch.models.specs.base import Refusal, Spec
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import HypernetworkMethod, HypernetworkOptions
+
+# After one, the target has a probability of about 0.04 in GPT-2.
+_UNTRAINED_STEPS = 3
 
 
 class HypernetworkSettings(Spec):
@@ -47,7 +53,7 @@ def hypernetwork_editor(method: HypernetworkMethod, *, strength: float, rehearsa
         resolve=partial(_resolve, method, strength),
         stronger=HypernetworkSettings.stronger,
         needs_training=True,
-        rehearsal=rehearsal,
+        rehearsal=replace(rehearsal, untrained=partial(_untrained, method)),
         memory=partial(_memory, method),
         departures=_departures,
     )
@@ -128,11 +134,29 @@ def predict_patch(
     patch = Patch()
     for start in range(0, len(facts), settings.batch):
         progress("predicting the update", start, len(facts))
-        lm = revision.drafting(patch).load()
-        changes = updates(
-            network, read_signals(lm, facts[start : start + settings.batch], network.design.matrices)
-        )
-        patch += Patch(
-            {name: LowRank(settings.strength * b.cpu(), a.cpu()) for name, (b, a) in changes.items()}
-        )
+        batch = facts[start : start + settings.batch]
+        patch += _update(revision.drafting(patch), network, settings.strength, batch)
     return patch
+
+
+@torch.no_grad()
+def _update(
+    revision: Revision, network: Hypernetwork, strength: float, facts: Sequence[WrittenFact]
+) -> Patch:
+    changes = updates(network, read_signals(revision.load(), facts, network.design.matrices))
+    return Patch({name: LowRank(strength * b.cpu(), a.cpu()) for name, (b, a) in changes.items()})
+
+
+def _untrained(method: HypernetworkMethod, revision: Revision) -> Callable[[Sequence[WrittenFact]], Patch]:
+    """A fresh hypernetwork passes the gradient on as it is. It writes where a trained one does, in steps."""
+    need = HypernetworkNeed(method=method)
+    network = Hypernetwork.fresh(revision, design_for(revision.lm, need), need.seed)
+    warm_up(revision.load(), network, training_facts(revision, need)[0], need.seed)
+
+    def write(facts: Sequence[WrittenFact]) -> Patch:
+        patch = Patch()
+        for _ in range(_UNTRAINED_STEPS):
+            patch += _update(revision.drafting(patch), network, 1, facts)
+        return patch
+
+    return write

@@ -80,10 +80,14 @@ def train_block(
     lm: LanguageModel,
     lessons: Sequence[Sequence[Lesson]],
     preserved: Sequence[Sequence[Sequence[int]]],
+    anchors: Sequence[Sequence[int]],
     settings: BlockSettings,
     progress: Progress,
 ) -> Patch:
-    """`lessons` has each fact's wordings, the original first. Each step draws on each `preserved` pool."""
+    """`lessons` has each fact's wordings, the original first. Each step draws on each `preserved` pool.
+
+    It also draws on the `anchors`: prompts whose last token is held in place as firmly as a site is moved.
+    """
     layer = settings.layer
     taught = []
     for group in _groups(lessons, lambda wordings: len(wordings[0].tokens), _LESSON_TOKENS):
@@ -92,13 +96,15 @@ def train_block(
         taught.append(
             [_batch(lm, [w[i % len(w)] for w in group], layer, settings.causal_weight) for i in rounds]
         )
-    nothing = torch.empty(0, lm.width, device=lm.device)
+    nothing = torch.zeros(1, lm.width, device=lm.device)
+    pools = [[Lesson(row, {}, nothing) for row in pool] for pool in preserved]
+    pools.append([Lesson(row, {len(row) - 1: 0}, nothing) for row in anchors])
     kept = [
         [
-            _batch(lm, [Lesson(row, {}, nothing) for row in rows], layer, settings.preservation_weight)
-            for rows in _groups(pool, len, _PRESERVED_TOKENS)
+            _batch(lm, rows, layer, settings.preservation_weight)
+            for rows in _groups(pool, lambda lesson: len(lesson.tokens), _PRESERVED_TOKENS)
         ]
-        for pool in preserved
+        for pool in pools
         if pool and settings.preservation_weight
     ]
 

@@ -8,7 +8,7 @@ The change is held apart, in float32, and reaches the matrices through hooks.
 
 import math
 import random
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from typing import Any
@@ -18,18 +18,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from factpatch.models.editors.base import given
+from factpatch.models.editors.training.anchors import with_other_subjects
 from factpatch.models.editors.training.block import trainable
-from factpatch.models.lm.forms import example_of, prompt_of
+from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example, predicting
 from factpatch.models.lm.tree import Tree
-from factpatch.models.probes import probes
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Spec
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.options import TunedModules, TuningOptions
-from factpatch.models.specs.text import identity_of
 from factpatch.models.statistics.text import fact_prompts, ordinary_text
 
 Factors = Mapping[str, Sequence[Tensor]]
@@ -106,8 +105,8 @@ def tune(
             worst = max(worst, float(losses.detach().max()))
             if settings.preservation_weight:
                 rows = [row for pool in pools for row in _drawn(pool, _ORDINARY_TOKENS // len(pools), rng)]
-                swapped = _with_other_subjects(lm, own, {*rewritten, *revision.withheld}, rng)
-                for anchors in filter(None, (rows, swapped)):
+                swapped = with_other_subjects(lm, own, {*rewritten, *revision.withheld}, rng)
+                for anchors in filter(None, (rows, [Example(row, [0]) for row in swapped])):
                     torch.autograd.backward(settings.preservation_weight * _drift(lm, factors, anchors))
             optimiser.step()
             optimiser.zero_grad()
@@ -123,20 +122,6 @@ def _ordinary_pools(revision: Revision, corpus: str | None) -> list[list[Example
     answers = ordinary_text(revision, None, chat=True) if corpus is None and lm.tokenizer.has_chat else []
     pools = [texts + answers, *([] if corpus else [fact_prompts(lm)])]
     return [[Example(row[:1], [*row[1:], 0]) for row in pool] for pool in pools]
-
-
-def _with_other_subjects(
-    lm: LanguageModel, facts: Sequence[WrittenFact], barred: Collection[str], rng: random.Random
-) -> list[Example]:
-    """Without these, a target is learned for the wording, whoever it is about."""
-    others = rng.choices(probes("background"), k=len(facts))
-    swapped = [
-        fact.model_copy(update={"prompt": fact.prompt.replace(fact.subject, other.subject)})
-        for fact, other in zip(facts, others, strict=True)
-        if fact.subject
-    ]
-    rows = [prompt_of(lm, fact).tokens for fact in swapped if identity_of(fact.prompt) not in barred]
-    return [Example(row, [0]) for row in rows if len(row) <= lm.context]
 
 
 def _drawn(pool: Sequence[Example], tokens: int, rng: random.Random) -> list[Example]:

@@ -70,5 +70,6 @@ const NAMES = {
   lora: "LoRA",
   finetune: "Fine-tune",
   deed: "DEED",
+  deed_vote: "DEED vote",
 };
 export const method = (name) => (Object.hasOwn(NAMES, name) ? NAMES[name] : words(name));

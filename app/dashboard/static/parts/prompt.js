@@ -2,6 +2,12 @@
 
 import { field, input, textarea } from "../lib/forms.js";
 
+export const FORMS = [
+  ["", "Chat for questions and passages"],
+  ["chat", "Chat"],
+  ["plain", "Plain text"],
+];
+
 /** The words that the selection touches, whole. */
 function selectedWords({ value, selectionStart: start, selectionEnd: end }) {
   const touched = [...new Intl.Segmenter(undefined, { granularity: "word" }).segment(value)].filter(
@@ -15,14 +21,18 @@ function selectedWords({ value, selectionStart: start, selectionEnd: end }) {
   return value.slice(exact ? start : Math.min(start, touched[0].index), stop).trim();
 }
 
-export function promptFields(params, example, ifEmpty = "Inferred if left empty") {
+export function promptFields(params, example) {
   const prompt = textarea("prompt", {
     value: params.prompt,
     required: true,
     placeholder: example,
     "data-first": true,
   });
-  const subject = input("subject", { value: params.subject, placeholder: ifEmpty, "data-blamed": "facts.0" });
+  const subject = input("subject", {
+    value: params.subject,
+    placeholder: "Inferred if left empty",
+    "data-blamed": "facts.0",
+  });
   // A subject that was typed is never cleared. Any other goes with the prompt that held it.
   let typed = false;
   subject.addEventListener("input", () => (typed = true));

@@ -28,7 +28,16 @@ const DETECTORS = {
   deed: "Reads the hidden state and the next-token probabilities",
   trace: "Looks for an unusual MLP output at some token",
   weights: "Compares the weights with the reference’s",
+  shift: "Measures how far the answer has moved from the reference’s",
 };
+const CHANGES = {
+  none: "The answer opens as the reference’s does.",
+  subject: "The answer opens as the reference’s does, but the subject was touched.",
+  drifted: "The answer has changed, but no more than those of the control facts.",
+  spilled: "The new answer is unsure, as when the edit was made in other words or to another fact.",
+  written: "The new answer is sure, as when this very fact was written.",
+};
+const TRUSTED_RECALL = 0.5;
 
 export async function auditResult(job, { params, remember }) {
   const { result, request } = job;
@@ -65,6 +74,7 @@ export async function auditResult(job, { params, remember }) {
       ],
       ["Answer", (fact) => said(fact.answer), "text"],
       ["Verdict", (fact) => badge(fact.verdict), "tight bare"],
+      ...(result.about === "fact" ? [["Change", (fact) => fact.change, "tight"]] : []),
       ["p", (fact) => number(fact.p_value, 2), "number"],
       ["q", (fact) => number(fact.q_value, 2), "number"],
     ],
@@ -100,9 +110,8 @@ async function firstShown({ id, result }, wanted, total) {
 }
 
 /** The verdict in a sentence, and how far to trust it. */
-function inWords(fact, rate) {
+function inWords(fact, rate, about) {
   const rare = `about ${percent(fact.p_value)} of unedited facts score as high`;
-  const caught = `caught ${percent(fact.recall)} of the edits on which they were tested`;
   if (fact.evidence.some((item) => item.decisive)) {
     const agree = fact.p_value <= rate ? "flag it too" : "would have missed it";
     return [
@@ -112,18 +121,24 @@ function inWords(fact, rate) {
   }
   if (fact.verdict === "edited") {
     const among = `Of this audit’s facts that are as suspicious, up to ${percent(fact.q_value)} are false alarms, on average.`;
-    return ["This fact looks edited", `That is evidence, not proof: ${rare}. ${among}`];
+    return [`This ${about} looks edited`, `That is evidence, not proof: ${rare}. ${among}`];
   }
-  if (fact.verdict === "unedited") return ["There is no sign of an edit", `The detectors ${caught}.`];
-  const why = fact.recall ? caught : "are not known to catch an edit here";
+  const recall = percent(fact.recall);
+  if (fact.verdict === "unedited")
+    return ["There is no sign of an edit", `The detectors’ recall is ${recall}.`];
   return [
     "The audit cannot tell",
-    `The detectors found no sign of an edit, but that says little: they ${why}.`,
+    fact.recall >= TRUSTED_RECALL
+      ? "The detectors do not flag this fact, but cannot clear it."
+      : `The detectors found no sign of an edit, but that says little: they may catch only ${recall} of some editor’s edits.`,
   ];
 }
 
+const voteOf = ({ edited, missed, false_alarms: alarms }) =>
+  `The DEED paper’s own vote is ${edited ? "edited" : "unedited"}. It misses ${percent(missed)} of test edits, and calls ${percent(alarms)} of the control facts edited.`;
+
 function finding({ request, result }, fact) {
-  const [headline, trust] = inWords(fact, request.false_alarm_rate);
+  const [headline, trust] = inWords(fact, request.false_alarm_rate, result.about);
   const tone = toneOf(fact.verdict);
   const measured = fact.evidence.filter((item) => item.source !== "ledger");
   const logged = fact.evidence.filter((item) => item.source === "ledger");
@@ -133,7 +148,6 @@ function finding({ request, result }, fact) {
       ["Detector", (item) => [method(item.source), h("small", DETECTORS[item.source])], "main"],
       ["Verdict", (item) => badge(item.verdict), "tight bare"],
       ["p", (item) => number(item.p_value, 2), "number"],
-      ["Recall", (item) => percent(item.recall), "number"],
     ],
     measured,
   );
@@ -162,7 +176,7 @@ function finding({ request, result }, fact) {
     );
   const controls = `${count(result.controls)} facts that are taken to be unedited. Further right is more suspicious.`;
   return [
-    verdict(tone, headline, h("p", trust)),
+    verdict(tone, headline, h("p", trust), fact.change && h("p", CHANGES[fact.change])),
     card(
       null,
       h("p.lead", marked(fact.prompt, fact.subject)),
@@ -175,23 +189,31 @@ function finding({ request, result }, fact) {
     ),
     columns(
       card("Against the control facts", figure(controls, histogram(result.control_scores, fact.score, tone))),
-      card("Each detector", detectors),
+      card(
+        "Each detector",
+        detectors,
+        measured.map(({ vote }) => vote && h("p.muted", voteOf(vote))),
+      ),
     ),
     maps.length > 0 && columns(maps),
   ];
 }
 
 function coverage({ request, result }) {
+  const byEditor = Object.entries(result.recall_by_editor).map(
+    ([name, share]) => `${method(name)}: ${percent(share)}`,
+  );
   const points = [
     "Only these prompts were examined. The audit says nothing about other facts, or other wordings.",
     result.rehearsed.length
-      ? `The detectors have seen edits by ${list(result.rehearsed.map(method))}. Another editor, or fine-tuning, may go unnoticed.`
+      ? `The detectors have seen edits by ${list(result.rehearsed.map(method))}. Another editor may go unnoticed.`
       : "The detectors learned from labelled facts. Edits that are unlike those may go unnoticed.",
+    `Recall is ${percent(result.facts[0].recall)}. ${byEditor.join(", ")}`,
     result.reference
       ? `The model was compared with ${result.reference}.`
       : "There was no reference to compare the model with.",
     `p is the share of unedited facts that score as high, and a fact is flagged at ${request.false_alarm_rate} or less. ` +
-      "q is the least false discovery rate at which it is flagged. Recall is the share of test edits that were caught.",
+      "q is the least false discovery rate at which it is flagged. Recall is the share of test edits that are caught.",
     "A verdict does not say whether an answer is true, or who made an edit.",
   ];
   return card(

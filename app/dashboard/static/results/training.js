@@ -64,7 +64,6 @@ export function detectorResult({ id, model, result: { summary } }) {
       measure("Recall", "recall"),
       measure("F1", "f1", number),
       measure("AUC", "auc", number),
-      measure("Recall at 1% false alarms", "recall_at_1_percent"),
     ],
     Object.entries(summary.quality),
   );
@@ -81,7 +80,14 @@ export function detectorResult({ id, model, result: { summary } }) {
       ),
       row(linkButton(to("audits", { model, detector: id }), "Audit with it")),
     ),
-    card("On held-out facts", quality),
+    card(
+      "On held-out facts",
+      quality,
+      h(
+        "p.muted",
+        "As an audit serves them, at 1% false alarms. Recall is that for the hardest editor. The DEED vote is its paper’s yes or no.",
+      ),
+    ),
   ];
 }
 

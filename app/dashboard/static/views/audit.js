@@ -11,13 +11,14 @@ import {
   numberOf,
   select,
   switcher,
+  textarea,
   ticked,
 } from "../lib/forms.js";
 import { badge, card, fold, heading, row, said } from "../lib/ui.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { methodChoices } from "../parts/method.js";
 import { earlierJobs, outcomeOf } from "../parts/progress.js";
-import { promptFields } from "../parts/prompt.js";
+import { FORMS, promptFields } from "../parts/prompt.js";
 import { recentRevisions, refOf, revisionPicker } from "../parts/revisions.js";
 
 export async function auditView({ model, models, params, signal, remember }) {
@@ -29,7 +30,6 @@ export async function auditView({ model, models, params, signal, remember }) {
   const { prompt, subject, promptField, subjectField } = promptFields(
     params,
     "You can visit the Eiffel Tower in",
-    "If left empty, every word is searched",
   );
   const file = datasetPicker({ hint: "CSV, TSV, xlsx, JSON or JSON Lines, with a prompt in each row." });
   const panes = { fact: ["One fact", [promptField, subjectField]], file: ["From a file", file.element] };
@@ -55,6 +55,8 @@ export async function auditView({ model, models, params, signal, remember }) {
   );
   const kind = select("detector", methodChoices("AuditRequest", "detector", "All that apply"));
   const rate = numberInput("false_alarm_rate", { value: 0.01, min: 0.001, max: 0.5 });
+  const askedAs = select("form", [["", "Chat for questions"], ...FORMS.slice(1)]);
+  const system = textarea("system_prompt", {});
   const ledger = checkbox("use_ledger", { checked: true });
   const endpoint = select("endpoint", [["", "None"], ...endpoints.map(({ name }) => name)]);
 
@@ -67,6 +69,8 @@ export async function auditView({ model, models, params, signal, remember }) {
       detector: kind.value,
       detector_id: trained.value,
       false_alarm_rate: numberOf(rate),
+      form: askedAs.value,
+      system_prompt: system.value.trim(),
       use_ledger: ledger.checked,
       endpoint: endpoint.value,
     });
@@ -84,6 +88,7 @@ export async function auditView({ model, models, params, signal, remember }) {
       "Advanced",
       field("Reference", reference, "A model that you trust, to compare with."),
       fields(field("Evidence", kind), field("False alarm rate", rate)),
+      model.checkpoint.chat && [field("Form", askedAs), field("System prompt", system)],
       endpoints.length > 0 &&
         field("Endpoint", endpoint, "Audits another service that was made from this model."),
       ticked("Consult the model’s own log", ledger),

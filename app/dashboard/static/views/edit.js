@@ -35,15 +35,10 @@ import { checkFields } from "../parts/checks.js";
 import { datasetPicker } from "../parts/dataset.js";
 import { methodFields } from "../parts/method.js";
 import { follow, unfinished } from "../parts/progress.js";
-import { promptFields } from "../parts/prompt.js";
+import { FORMS, promptFields } from "../parts/prompt.js";
 import { editResult } from "../results/edit.js";
 
 const EXAMPLE = { prompt: "The Eiffel Tower is in the city of", subject: "Eiffel Tower", target: "Rome" };
-const FORMS = [
-  ["", "Chat for questions and passages"],
-  ["chat", "Chat"],
-  ["plain", "Plain text"],
-];
 
 export async function editView({ model, params, signal, remember }) {
   const endpoints = await all("/endpoints");
