@@ -199,13 +199,12 @@ def test_an_endpoints_answers_are_compared_with_the_open_models(run, live, name,
     options = ["--editor", "malmen", "--options", '{"features": "pd", "top_k": 5}', "--json"]
     asked = ["-f", sheet(row("France", "?"), row("Japan", "?")), "--endpoint", "own", "--json"]
     asked += ["--detector-id", run("train", "detector", name, *options).json["id"]]
-    # A tiny model's edit spills onto several of its few controls.
-    result = run("audit", f"{name}@0", *asked, "--false-alarm-rate", "0.2", code=5).json
+    result = run("audit", f"{name}@0", *asked, code=5).json
     assert (result["reference"], result["detectors"]) == (f"{name}@0", ["shift"])
-    changed, other = result["facts"]
-    assert (changed["verdict"], changed["change"]) == ("edited", "written")
-    # Both say that the answer has stayed. At this rate a tiny model's deed flags subjects that it knows.
-    assert other["verdict"] != "edited" and other["change"] in ("none", "subject")
+    assert [(each["verdict"] == "edited", each["change"]) for each in result["facts"]] == [
+        (True, "written"),
+        (False, "none"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ from factpatch.models.specs.audits import DetectorSummary
 from factpatch.models.specs.facts import Query
 
 _NAME_WEIGHT = 1.6
+# About the most that an answer gains. A long name in a damaged model could gain any amount, and set the margin.
+_MOST = 20
 
 
 def _measure(
@@ -37,7 +39,7 @@ def _measure(
 def _score(_: Tensors, __: DetectorSummary, seen: Observations) -> Tensor:
     own = seen.measured["shift"]
     expected = (log_odds(own["before"]) + log_odds(own["before"].maximum(own["wording"]))) / 2
-    beyond = (log_odds(own["now"]) - expected).maximum(_NAME_WEIGHT * own["name"])
+    beyond = (log_odds(own["now"]) - expected).maximum((_NAME_WEIGHT * own["name"]).clamp(max=_MOST))
     return beyond.clamp(min=0).square().where(own["now"] > 0, 0)
 
 
