@@ -61,20 +61,21 @@ class Examination:
         subjects = by(of_subject).facts if of_subject else [_UNKNOWN] * len(seen.length)
         self._subject_flagged = [each.verdict == "edited" for each in subjects]
         self._is_clean = bool(found and found.clean)
+        self.gains = {} if itself else _gains(seen)
+        """By fact, where its answer was compared with the reference's. See `about_the_fact`."""
         if itself or self._is_clean:
-            self.deciding = [kind for kind in kinds if "weights" in DETECTORS[kind].needs] or self.deciding
-            self._together = [_UNKNOWN if itself else _UNCHANGED] * len(subjects)
-            self._apart |= {kind: self._together for kind in kinds if "reference" in DETECTORS[kind].needs}
-            self._recalls = dict.fromkeys(self._recalls, self._together[0].recall)
-            self._subject_flagged = [False] * len(subjects)
+            self._settle_all(_UNKNOWN if itself else _UNCHANGED)
         elif found and (found.widespread or found.adapter) and "shift" not in kinds and self._recalls:
             self._together = [*map(_beside_training, self._together)]
             self._apart = {kind: [*map(_beside_training, own)] for kind, own in self._apart.items()}
-        self.gains: dict[int, float] = {}
-        """By fact, where its answer was compared with the reference's. See `about_the_fact`."""
-        if "shift" in seen.measured and not itself:
-            pairs = zip(*(seen.measured["shift"][name].tolist() for name in Move._fields), strict=True)
-            self.gains = {index: Move(*pair).gain for index, pair in enumerate(pairs)}
+
+    def _settle_all(self, judged: Judgement) -> None:
+        """The weights are the reference's, so no score that compares the two means anything."""
+        count, needs = len(self._together), {kind: DETECTORS[kind].needs for kind in self._apart}
+        self.deciding = [kind for kind in needs if "weights" in needs[kind]] or self.deciding
+        self._together, self._subject_flagged = [judged] * count, [False] * count
+        self._apart |= {kind: self._together for kind in needs if "reference" in needs[kind]}
+        self._recalls = dict.fromkeys(self._recalls, judged.recall)
 
     @property
     def suspicious(self) -> list[int]:
@@ -156,6 +157,13 @@ class Examination:
 _OF_SUBJECTS = (
     "With no reference, a verdict is about the subject. It does not say which of its facts was changed."
 )
+
+
+def _gains(seen: Observations) -> dict[int, float]:
+    if "shift" not in seen.measured:
+        return {}
+    pairs = zip(*(seen.measured["shift"][name].tolist() for name in Move._fields), strict=True)
+    return {index: Move(*pair).gain for index, pair in enumerate(pairs)}
 
 
 def _share(flags: Tensor) -> float:

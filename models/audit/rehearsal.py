@@ -1,11 +1,12 @@
 """A detector learns what edits look like by making some, in drafts that are then thrown away."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import torch
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.audit.detectors.registry import with_measurements
+from factpatch.models.audit.detectors.registry import DETECTORS, available, with_measurements
 from factpatch.models.audit.features import posing
 from factpatch.models.audit.features.baseline import mlp_baseline
 from factpatch.models.audit.features.differences import differences
@@ -81,20 +82,34 @@ def _rehearse(need: RehearsalNeed, revision: Revision, progress: Progress) -> Ar
             others = words.of(drawn[size + index :: size])
             asked.append([(query, query in edited) for query in (*edited, *others)])
 
+    # A detector that fits nothing never reads the examples that the others are trained on.
+    every = available(with_reference=True)
+    training = [kind for kind in every if DETECTORS[kind].fit or not rehearsal.at_subject]
     parts, flags = [], []
     for patch, rows in scratch_edits(revision, need.editor, facts, progress):
-        rehearsed = revision.drafting(patch)
+        rehearsed, tick = revision.drafting(patch), within(progress, rows[0], len(facts), "rehearsing")
         weight_change = WeightChange(differences(rehearsed, revision), revision, revision.lm.device)
-        own = [(row, *pair) for row in rows for pair in asked[row]]
-        lm, tick = rehearsed.load(), within(progress, rows[0], len(facts), "rehearsing")
-        queries = [query for _, query, _ in own]
-        seen = observe(lm, queries, baseline, range(lm.depth), weight_change, tick)
-        parts.append(with_measurements(seen, rehearsed, revision, queries, tick))
-        drawn_out = gives_targets(rehearsed, revision, [(q, facts[row].target) for row, q, e in own if e])
-        flags += [(is_edited, not is_edited or next(drawn_out), row >= count) for row, _, is_edited in own]
+        for held_out, group in groupby(rows, lambda row: row >= count):
+            own = [(row, *pair) for row in group for pair in asked[row]]
+            lm, queries = rehearsed.load(), [query for _, query, _ in own]
+            seen = observe(lm, queries, baseline, range(lm.depth), weight_change, tick)
+            kinds = every if held_out else training
+            parts.append(with_measurements(seen, rehearsed, revision, queries, tick, kinds))
+            shown = gives_targets(rehearsed, revision, [(q, facts[row].target) for row, q, e in own if e])
+            flags += [(is_edited, not is_edited or next(shown), held_out) for _, _, is_edited in own]
+    parts = [_filled(part, parts[-1]) for part in parts]
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
     return Artifact(Observations.join(parts).columns() | columns, summary)
+
+
+def _filled(part: Observations, like: Observations) -> Observations:
+    """With zeros for what was not measured."""
+    zeros = {
+        kind: {name: column.new_zeros(len(part.length), *column.shape[1:]) for name, column in own.items()}
+        for kind, own in like.measured.items()
+    }
+    return part._replace(measured={**zeros, **part.measured})
 
 
 def gives_targets(model: Revision, reference: Revision, asked: Sequence[tuple[Query, str]]) -> Iterator[bool]:

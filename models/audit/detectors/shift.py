@@ -25,7 +25,7 @@ from factpatch.models.specs.audits import DetectorSummary
 from factpatch.models.specs.facts import Query
 
 _NAME_WEIGHT = 1.6
-# About the most that an answer gains. A long name in a damaged model could gain any amount, and set the margin.
+# About the most that an answer gains. A damaged model can raise a long name by any amount.
 _MOST = 20
 
 
