@@ -40,6 +40,7 @@ _FILLERS = (
 )
 _LLAMA = {"intermediate_size": 256, "num_key_value_heads": 2, "head_dim": 16}
 _GEMMA = _LLAMA | {"sliding_window": 24, "query_pre_attn_scalar": 16}
+_GRANITE = _LLAMA | {"residual_multiplier": 0.3, "logits_scaling": 0.5, "attention_multiplier": 0.2}
 _EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
 _HYBRID = _LLAMA | {
     "layer_types": ["linear_attention", "full_attention"] * 2,
@@ -66,7 +67,18 @@ SHAPES = {
     "ministral": _LLAMA | {"sliding_window": 24},
     "ministral3": _LLAMA,
     "smollm3": _LLAMA,
-    "granite": _LLAMA | {"residual_multiplier": 0.3, "logits_scaling": 0.5, "attention_multiplier": 0.2},
+    "granite": _GRANITE,
+    "granitemoehybrid": _GRANITE
+    | {
+        "layer_types": ["linear_attention", "full_attention"] * 2,
+        "position_embedding_type": "rope",
+        "intermediate_size": 32,
+        "shared_intermediate_size": 256,
+        "num_local_experts": 2,
+        "mamba_n_heads": 8,
+        "mamba_d_state": 8,
+        "mamba_chunk_size": 8,
+    },
     "olmo2": _LLAMA,
     "olmo3": _LLAMA | {"sliding_window": 24},
     "gemma4_text": _LLAMA

@@ -141,6 +141,14 @@ ARCHITECTURES = {
     "ministral3": _LLAMA,
     "smollm3": _LLAMA,
     "granite": _LLAMA,
+    "granitemoehybrid": replace(
+        _LLAMA,
+        up="shared_mlp.input_linear",
+        gate="shared_mlp.input_linear",
+        down="shared_mlp.output_linear",
+        other_mixer="mamba",
+        packs=False,
+    ),
     "olmo2": _NORMED,
     "olmo3": _NORMED,
     "gemma4_text": _NORMED.refusing(

@@ -97,6 +97,8 @@ def _architecture_of(model: PreTrainedModel) -> Architecture:
     if root := _first(modules, (f"{prefix}layers" for prefix in _WRAPPED)):
         closing = (name.replace("model.", root.removesuffix("layers"), 1) for name in row.closing)
         row = replace(row, blocks=root, closing=tuple(closing))
+    if row.other_mixer and not any(name.endswith(f".{row.other_mixer}") for name in modules):
+        row = replace(row, packs=True)
     # OPT-350M alone normalises after each sublayer.
     return row if getattr(config, "do_layer_norm_before", True) else replace(row, normed=True)
 

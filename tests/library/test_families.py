@@ -15,6 +15,7 @@ from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.hypernetwork.design import Matrix
 from factpatch.models.editors.hypernetwork.signals import read_signals
 from factpatch.models.editors.registry import EDITORS
+from factpatch.models.editors.training.block import trainable
 from factpatch.models.editors.unke import unke_settings
 from factpatch.models.lm import decoders
 from factpatch.models.lm.architectures import ARCHITECTURES, WRAPPERS
@@ -39,7 +40,7 @@ from tests.library.test_model import random_model
 from tests.tiny import FIRST_FAMILIES, SHAPES, WRAPPED, covering, tiny_model
 
 LATER = [name for name in ARCHITECTURES if name not in FIRST_FAMILIES]
-PLAIN = {"qwen3_5_text", "lfm2", "qwen3_5_moe_text", "qwen3_next", "llama4_text"}
+PLAIN = {"granitemoehybrid", "qwen3_5_text", "lfm2", "qwen3_5_moe_text", "qwen3_next", "llama4_text"}
 _GROUPED = {"num_key_value_heads": 2, "intermediate_size": 128}
 _EXPERTS = _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2}
 
@@ -74,6 +75,19 @@ def test_logits_and_greedy_text_are_those_of_transformers(family):
 @pytest.mark.parametrize("family", covering(set(ARCHITECTURES) - PLAIN, ["gpt2", "gemma2", "gemma4_text"]))
 def test_a_model_that_packs_runs_on_the_plain_pass_too(family):
     assert_as_transformers(*random_model(family, forward="plain"))
+
+
+def test_a_hybrid_type_with_attention_in_every_block_packs():
+    lm, rows = random_model("granitemoehybrid", layer_types=["full_attention"] * 4, num_local_experts=0)
+    assert lm.forward_pass == "packed"
+    assert_as_transformers(lm, rows)
+
+
+def test_no_editor_may_train_a_granites_routed_experts():
+    lm, _ = random_model("granitemoehybrid")
+    parts = {name.split(".")[0] for block in lm.blocks for name in trainable(lm, block, "all")}
+    assert {"mamba", "self_attn", "shared_mlp"} <= parts
+    assert "block_sparse_moe" in dict(lm.blocks[0].named_children()).keys() - parts
 
 
 @pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text"])
