@@ -19,7 +19,6 @@ from factpatch.models.specs.facts import Fact
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--records", type=int, default=50)
-    arguments.add_argument("--show", action="store_true", help="print the answers")
     args = arguments.parse_args()
     supplies = open_model(args)
     base = supplies.revision()
@@ -44,7 +43,7 @@ def main() -> None:
     began = time.perf_counter()
     spec = AuditSpec(facts=[query_of(fact.prompt, fact) for fact in (*held, *unedited)])
     found = audit(supplies.after(base, result, patch), spec, base).facts
-    for each in found if args.show else ():
+    for each in found:
         print(each.verdict, each.change, f"{each.prompt!r}: {each.reference_answer!r} → {each.answer!r}")
     flagged = [each.verdict == "edited" for each in found]
     row |= {
