@@ -2,6 +2,7 @@
 
 An editor's update is Δ = R·KᵀC⁻¹, near enough. With C = LLᵀ, the rows of Δ·L therefore span the whitened
 keys L⁻¹k of what was edited, and a token is suspect by the share of its whitened key that lies in that span.
+An editor with no statistics writes Δ = R·Kᵀ, and the rows of Δ·L⁻ᵀ span them.
 A dense Δ has no span. There a token is suspect by how far Δ moves its output.
 """
 
@@ -23,11 +24,24 @@ from factpatch.models.statistics.keys import whiten, whitener
 class Span(NamedTuple):
     white: Tensor  # [d_k, d_k]: L⁻¹
     basis: Tensor  # [rank, d_k]: orthonormal rows
-    values: Tensor  # [rank]: the singular values of Δ·L
+    values: Tensor  # [rank]: the singular values of the whitened Δ
 
     def coordinates(self, keys: Tensor) -> Tensor:
         """[keys, rank]. The square of a row's length is that key's share."""
         return F.normalize(whiten(keys.float(), self.white)) @ self.basis.T
+
+
+def _span(change: Tensor, rank: int, white: Tensor) -> Span:
+    """Whitening stretches a plain key less than it does a random direction, and C⁻¹k more."""
+    outputs = torch.linalg.eigh((change @ change.T).double()).eigenvectors[:, -rank:].float()
+    rows = outputs.T @ change
+    stretch = whiten(torch.linalg.qr(rows.T).Q.T, white).norm() ** 2 / rank
+    if stretch < white.norm() ** 2 / len(white):
+        keys = whiten(rows, white)
+    else:
+        keys = torch.linalg.solve_triangular(white, rows, upper=False, left=False)
+    _, values, basis = torch.linalg.svd(keys, full_matrices=False)
+    return Span(white, basis, values)
 
 
 class WeightChange:
@@ -48,11 +62,7 @@ class WeightChange:
             if statistics is None or layer not in ranks:
                 self._dense[layer] = change
                 continue
-            change, white = change.to(device), whitener(statistics, layer, device)
-            outputs = torch.linalg.eigh((change @ change.T).double()).eigenvectors[:, -ranks[layer] :].float()
-            spread = torch.linalg.solve_triangular(white, outputs.T @ change, upper=False, left=False)
-            _, values, basis = torch.linalg.svd(spread, full_matrices=False)
-            self.spans[layer] = Span(white, basis, values)
+            self.spans[layer] = _span(change.to(device), ranks[layer], whitener(statistics, layer, device))
         self._usual = reference.supplies.get(BaselineNeed()).tensors["length"].tolist() if self._dense else []
         # Layers of one rank hold the same edits.
         self._groups = [[layer for layer in ranks if ranks[layer] == rank] for rank in set(ranks.values())]
