@@ -3,12 +3,20 @@
 import random
 
 import pytest
+import torch
 
+from factpatch.models.audit.features.differences import differences
+from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.editing.edit import edit
+from factpatch.models.editors.locate_edit.presets import PRESETS
+from factpatch.models.editors.locate_edit.settings import statistics_for
+from factpatch.models.lm.linear import input_of
+from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import windows
 from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import gate_text, probes
 from factpatch.models.specs.edits import EditSpec
+from factpatch.models.statistics.keys import whitener
 from tests.library.helpers import committed, says
 
 pytestmark = pytest.mark.gpt2
@@ -87,3 +95,19 @@ def test_natural_steps_hold_the_same_facts_as_adam_with_less_harm(gpt2):
         assert report.counts.held == len(facts)
         harms.append((usual.exp() * (usual - predictions(edited))).sum())
     assert harms[0] < 0.8 * harms[1]
+
+
+@pytest.mark.parametrize("with_statistics", [True, False])
+def test_the_weights_show_the_edited_keys_whether_or_not_the_editor_had_statistics(gpt2, with_statistics):
+    base = gpt2.revision()
+    white = whitener(gpt2.get(statistics_for(PRESETS[gpt2.lm.shape], [4])), 4, gpt2.lm.device)
+    lm = base.load()
+    tree = Tree([lm.tokenizer.plain(probe.subject).tokens for probe in probes("recall")[:60:2]])
+    forward = lm.forward(tree)
+    keys = input_of(lm.down(4), forward.run)[forward.at(path[-1] for path in tree.paths if len(path) > 1)]
+    rows = keys[:10] @ white.T @ white if with_statistics else keys[:10]
+    deltas = torch.randn(lm.width, 10, generator=torch.Generator().manual_seed(0))
+    edited = base.drafting(Patch({lm.name(4, lm.architecture.down): LowRank(deltas / rows.norm(), rows)}))
+    shares = WeightChange(differences(edited, base), base, lm.device).read(4, keys)
+    assert shares[:10].min() > 0.95
+    assert shares[10:].max() < 0.3
