@@ -43,7 +43,7 @@ lock:
 	} > build/requirements.lock
 	mv build/requirements.lock requirements.lock
 
-# Copies the viewer at /docs, unchanged and with its licences, from its makers' package.
+# Copies the viewer at /docs, unchanged and with its licences, from its makers' package, at SWAGGER_UI.
 swagger-ui:
 	mkdir -p build app/dashboard/static/swagger-ui
 	tar -xzf "build/$$(npm pack --silent --pack-destination build $(SWAGGER_UI))" --strip-components 1 \

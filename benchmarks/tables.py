@@ -11,6 +11,7 @@ import argparse
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,10 @@ def _drawn(file: Path) -> str:
     if unknown := [key for key in [*columns, *only] if not any(key in row for row in rows)]:
         raise ValueError(f"{file.name} selects by {unknown}, which none of its rows has")
     shown = [row for row in rows if all(row.get(key) in values for key, values in only.items())]
-    sources = [f"- `{run['command']}`, on {run['machine']}" for run in figure["runs"]]
+    sources = [
+        "- " + "".join(f"`{run['command']}`, " for run in runs) + f"on {machine}"
+        for machine, runs in groupby(figure["runs"], lambda run: run["machine"])
+    ]
     return "\n".join(["", table(shown, columns), "", *sources, "", ""])
 
 

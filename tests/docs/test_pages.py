@@ -65,7 +65,7 @@ def test_a_kept_run_replaces_that_of_the_same_command_and_joins_the_others(tmp_p
             print(json.dumps(run), file=log)
         tables.keep("toy", tmp_path, tmp_path)
     page = tables.redrawn("<!--figures:toy-->\nstale\n<!--end-->", tmp_path)
-    assert "| score |\n|---|\n| 3 |\n| 2 |\n" in page and "`toy --more`, on a CPU" in page
+    assert "| score |\n|---|\n| 3 |\n| 2 |\n" in page and "- `toy`, `toy --more`, on a CPU" in page
     assert "stale" not in page and "/home/ada" not in read(tmp_path / "toy.json")
 
 
