@@ -6,7 +6,12 @@ import pytest
 import torch
 
 from benchmarks.tampering import with_lora
-from factpatch.models.audit.features.spectra import rank_above_noise, rank_at_gap, singular_values
+from factpatch.models.audit.features.spectra import (
+    rank_above_noise,
+    rank_amid_rounding,
+    rank_at_gap,
+    singular_values,
+)
 from factpatch.models.audit.scan import run
 from factpatch.models.audit.scan.run import scan
 from factpatch.models.audit.scan.suspects import suspects_among
@@ -172,6 +177,14 @@ def test_noise_with_one_large_row_has_no_rank_and_an_edit_within_noise_has_its_o
     edits = 0.2 * torch.randn(200, 5, generator=generator) @ torch.randn(5, 800, generator=generator)
     assert rank_at_gap(noise, singular_values(noise), 1) is rank_above_noise(noise) is None
     assert rank_above_noise(noise + edits) == 5
+
+
+def test_a_gap_at_another_layers_rank_is_trusted_where_uneven_noise_would_be_counted():
+    generator = torch.Generator().manual_seed(0)
+    noise, b, a = (torch.randn(shape, generator=generator) for shape in ((200, 800), (200, 5), (5, 800)))
+    change = b @ a + 0.01 * noise * torch.randn(200, 1, generator=generator).exp()
+    assert rank_amid_rounding(change, {None, 5}) == 5
+    assert rank_amid_rounding(change, {None, 1}) == rank_above_noise(change) > 5
 
 
 def test_the_rounding_of_a_sum_with_large_weights_adds_no_rank():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from factpatch.models.audit.features.attribution import Attribution, attribute
 from factpatch.models.audit.features.rounding import rounding_of
-from factpatch.models.audit.features.spectra import is_exact, rank_above_noise, rank_at_gap, singular_values
+from factpatch.models.audit.features.spectra import is_exact, rank_amid_rounding, rank_at_gap, singular_values
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Revision
@@ -91,8 +91,9 @@ def differences(revision: Revision, reference: Revision, progress: Progress = si
     causes = attribute(lm, tensors.values(), exact)
     if any(tensor.change == "rounding" for tensor in tensors.values()):
         # Rounding's noise can fill the gap below an edit.
+        ranks = {tensors[name].rank for name, _ in down.values()}
         for name, change in (down[layer] for layer in causes.rewritten if layer in down):
-            tensors[name] = _ranked(tensors[name], tensors[name].rank or rank_above_noise(change))
+            tensors[name] = _ranked(tensors[name], tensors[name].rank or rank_amid_rounding(change, ranks))
         causes = attribute(lm, tensors.values(), exact)
     return Differences(
         **vars(causes),

@@ -1,5 +1,7 @@
 """The rank of a matrix's change, also where rounding or a fine-tune has added noise to it."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -43,6 +45,12 @@ def rank_above_noise(change: Tensor) -> int | None:
     squares, aspect = singular_values(_balanced(change)).square(), min(change.shape) / max(change.shape)
     edge = (1 + aspect**0.5) ** 2 * squares.median() / (1 - aspect / 3)
     return int((squares > _ABOVE_EDGE * edge).sum()) or None
+
+
+def rank_amid_rounding(change: Tensor, shared: Collection[int | None]) -> int | None:
+    """`shared` are the ranks of other layers. A gap at one of them is no accident of the noise."""
+    rank = _last_gap(singular_values(change))
+    return rank if rank and rank in shared else rank_above_noise(change)
 
 
 def _last_gap(values: Tensor) -> int | None:
