@@ -1,9 +1,11 @@
 """A model's weights as they are now, in the files of the checkpoint that it was loaded from."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -65,9 +67,23 @@ def _as_stored(lm: LanguageModel, names: set[str], stored: set[str]) -> dict[str
 
 
 def _rewrite(shard: Path, changed: dict[str, Tensor], path: Path) -> int:
-    """Gives the bytes by which its tensors have grown. The others are mapped, and take no memory."""
+    """Gives the bytes by which its tensors have grown."""
     with safe_open(shard, "pt") as stored:
         tensors = {key: stored.get_tensor(key) for key in stored.offset_keys()}
         new = {key: tensor.contiguous().to("cpu", copy=True) for key, tensor in changed.items()}
-        save_file(tensors | new, path, stored.metadata())
+        if all((t.dtype, t.shape) == (tensors[key].dtype, tensors[key].shape) for key, t in new.items()):
+            _overwrite(shutil.copyfile(shard, path), tensors, new)
+        else:
+            save_file(tensors | new, path, stored.metadata())
     return sum(tensor.nbytes - tensors[key].nbytes for key, tensor in new.items())
+
+
+def _overwrite(path: Path, tensors: dict[str, Tensor], new: dict[str, Tensor]) -> None:
+    """Saving anew would page the whole shard in. Its `tensors` end the file, in order and with no gaps."""
+    with path.open("r+b") as file:
+        file.seek(-sum(tensor.nbytes for tensor in tensors.values()), os.SEEK_END)
+        for key, tensor in tensors.items():
+            if key in new:
+                file.write(new[key].detach().flatten().view(torch.uint8).numpy().data)
+            else:
+                file.seek(tensor.nbytes, os.SEEK_CUR)
