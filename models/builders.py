@@ -7,6 +7,7 @@ from factpatch.models.audit.rehearsal import build_rehearsal
 from factpatch.models.audit.training import build_detector, build_labelled_detector
 from factpatch.models.editing.calibration import build_calibration
 from factpatch.models.editors.hypernetwork.training import train_hypernetwork
+from factpatch.models.lm.devices import return_free_memory
 from factpatch.models.progress import Progress, silent
 from factpatch.models.revision import Checkpoints, Revision
 from factpatch.models.specs.needs import (
@@ -72,3 +73,4 @@ def build(
                 return train_hypernetwork(need, revision, progress, checkpoints)
     finally:
         revision.load()
+        return_free_memory()

@@ -32,6 +32,12 @@ def configure(threads: int | None = None) -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
+def return_free_memory() -> None:
+    """What is freed amid the heap otherwise stays with the process."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")

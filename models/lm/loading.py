@@ -7,7 +7,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -176,28 +176,37 @@ def load(
                 "Restore its files, or register it under a new name.",
             )
     place = choose_device(device)
-    model = _mapped(folder, choose_dtype(dtype, place))
-    for parameter in model.parameters():
-        # A copy, because the loader maps the file: a later change on disk would reach the weights.
-        parameter.data = parameter.data.to(place, copy=True)
+    model = (_read if place.type == "cpu" else _mapped)(folder, choose_dtype(dtype, place))
     lm = LanguageModel(model.to(place), _tokenizer(folder), forward)
     lm.origin = Origin(folder, expected, checksums)
     return lm
 
 
 def _mapped(folder: Path, precision: torch.dtype | str) -> Any:
+    """A later change on disk would reach these weights."""
     _screen(folder)
     weight_files(folder)
-    transformers.logging.disable_progress_bar()
     with reading(folder):
-        model, notes = _auto_class(folder).from_pretrained(
-            folder,
-            dtype=precision,
-            use_safetensors=True,
-            attn_implementation="eager",
-            output_loading_info=True,
-            **_LOCAL,
-        )
+        return _whole(_auto_class(folder), folder, dtype=precision, use_safetensors=True)
+
+
+def _read(folder: Path, precision: torch.dtype | str) -> Any:
+    """A tensor at a time. Copying mapped weights would hold them twice."""
+    empty, files = skeleton(folder), weight_files(folder)
+    with reading(folder), ExitStack() as stack:
+        opened = [stack.enter_context(safe_open(path, "pt", backend="pread")) for path in files]
+        slices = {name: file.get_slice(name) for file in opened for name in file.offset_keys()}
+        model = _whole(type(empty), None, config=empty.config, state_dict=slices, dtype=precision)
+        if (folder / "generation_config.json").is_file():
+            model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    return model
+
+
+def _whole(kind: Any, folder: Path | None, **how: Any) -> Any:
+    transformers.logging.disable_progress_bar()
+    model, notes = kind.from_pretrained(
+        folder, attn_implementation="eager", output_loading_info=True, **how, **_LOCAL
+    )
     if missing := sorted(notes["missing_keys"]):
         message = f"The checkpoint lacks {len(missing)} of the model's tensors, such as {missing[0]}."
         raise Refusal("bad-checkpoint", message, field="source")

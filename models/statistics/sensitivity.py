@@ -12,6 +12,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
@@ -24,6 +25,7 @@ from factpatch.models.statistics.text import ordinary_rows
 
 _LONG = 100
 _RIDGE = 0.05
+_SCORED_AT_ONCE = 256
 
 
 @torch.enable_grad()
@@ -36,26 +38,35 @@ def build_sensitivity(need: SensitivityNeed, revision: Revision, progress: Progr
     rows = [*first_rows(long, 4 * lm.width), *first_rows(short, 2 * lm.width)]
     sums = {layer: torch.zeros(lm.width, lm.width, device=lm.device) for layer in need.layers}
     generator = torch.Generator(lm.device).manual_seed(0)
+    budget = lm.budget(gradients=True) // 2
+
+    def at_the_top(hidden: Tensor) -> Tensor:
+        return torch.autograd.grad(sampled_loss(lm.logits(hidden.requires_grad_()), generator), hidden)[0]
 
     def work(batch: list[list[int]]) -> list[None]:
         forward = lm.forward(Tree(batch))
-        outputs: list[Tensor] = []
+        outputs: dict[int, Tensor] = {}
+        hidden = forward.run(stop=need.layers[0]).detach().requires_grad_()
+        # One long row may be more than a large model's batch. Its blocks are then run again on the way back.
+        is_long = len(hidden) > 2 * budget
+        run = partial(checkpoint, forward.block, use_reentrant=False) if is_long else forward.block
 
-        def keep(_: Tensor, output: Tensor) -> Tensor:
-            outputs.append(output)
+        def keep(layer: int, _: Tensor, output: Tensor) -> Tensor:
+            outputs.setdefault(layer, output)
             return output
 
-        entering = forward.run(stop=need.layers[0]).detach().requires_grad_()
-        with lm.reduced_precision(), hooked({lm.down(layer): keep for layer in need.layers}):
-            logits = lm.logits(forward.run(entering, need.layers[0]))
-            gradients = torch.autograd.grad(sampled_loss(logits, generator), outputs)
+        with lm.reduced_precision(), hooked({lm.down(layer): partial(keep, layer) for layer in need.layers}):
+            for layer in range(need.layers[0], lm.depth):
+                hidden = run(layer, hidden)
+            top = torch.cat([at_the_top(part) for part in hidden.detach().split(_SCORED_AT_ONCE)])
+            gradients = torch.autograd.grad(hidden, [outputs[layer] for layer in need.layers], top)
         for layer, gradient in zip(need.layers, gradients, strict=True):
             ordinary = gradient[forward.positions > 0].float()
             sums[layer].addmm_(ordinary.T, ordinary)
         return [None] * len(batch)
 
     report = partial(progress, "measuring sensitivity")
-    in_batches(rows, work, size=len, budget=lm.budget(gradients=True) // 2, report=report)
+    in_batches(rows, work, size=len, budget=budget, report=report)
     scaled = {
         str(layer): (total / total.diagonal().mean()).nan_to_num().cpu() for layer, total in sums.items()
     }

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from factpatch.models.audit import controls
 from factpatch.models.audit.run import audit
+from factpatch.models.builders import build
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.hypernetwork.design import Matrix
@@ -27,13 +28,15 @@ from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.lm.tree import Tree
+from factpatch.models.local import LocalSupplies
 from factpatch.models.probes import probes
 from factpatch.models.specs.audits import AuditSpec
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.facts import WrittenFact
-from factpatch.models.specs.needs import DetectorNeed
+from factpatch.models.specs.needs import DetectorNeed, SensitivityNeed
 from factpatch.models.specs.options import UnkeOptions
+from factpatch.models.statistics import sensitivity
 from tests.library.helpers import FRANCE, tiny
 from tests.library.test_contracts import CORPUS, OPTIONS
 from tests.library.test_model import random_model
@@ -75,6 +78,16 @@ def test_logits_and_greedy_text_are_those_of_transformers(family):
 @pytest.mark.parametrize("family", covering(set(ARCHITECTURES) - PLAIN, ["gpt2", "gemma2", "gemma4_text"]))
 def test_a_model_that_packs_runs_on_the_plain_pass_too(family):
     assert_as_transformers(*random_model(family, forward="plain"))
+
+
+@pytest.mark.parametrize("family", covering(ARCHITECTURES, ["gemma4_text", "qwen3_next"]))
+def test_sensitivity_is_the_same_when_long_rows_are_run_again_to_save_memory(family, monkeypatch):
+    supplies = LocalSupplies(random_model(family)[0])
+    need = SensitivityNeed(layers=[0, 1], corpus=supplies.add_text(CORPUS))
+    monkeypatch.setattr(sensitivity, "in_batches", lambda rows, work, **_: work(rows))
+    kept = build(need, supplies.revision())
+    monkeypatch.setattr(supplies.lm, "budget", lambda gradients: 2)
+    torch.testing.assert_close(build(need, supplies.revision()).tensors, kept.tensors)
 
 
 def test_a_hybrid_type_with_attention_in_every_block_packs():
