@@ -71,8 +71,10 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype | str:
 
 
 def cpu_has_bfloat16() -> bool:
+    """`ONEDNN_MAX_CPU_ISA=AVX2` makes any x86 processor count as one without."""
     capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def is_device_fault(error: BaseException) -> bool:

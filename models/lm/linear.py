@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D
 
 reduced_precision = ContextVar("reduced_precision", default=False)
+# oneDNN first compiles for each shape, which fewer multiplications do not repay.
+_WORTH_COMPILING = 2**25
 
 
 def is_matrix(module: nn.Module) -> bool:
@@ -29,8 +31,8 @@ class Gain(NamedTuple):
 
 
 def _onednn(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(x.contiguous(), packed, bias, "none", [], "")
-    return product
+    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(x.contiguous(), packed, bias, "none", [], "")
+    return output
 
 
 class _PackedProduct(torch.autograd.Function):
@@ -42,6 +44,33 @@ class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _onednn(gradient, ctx.projection.operand("backward"), None), None
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: Tensor) -> Tensor:
+        ctx.save_for_backward(x, matrix)
+        # With any other strides, oneDNN is forty times slower.
+        return _onednn(x, matrix if matrix.T.is_contiguous() else matrix.contiguous(), None)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x, matrix), (for_x, for_matrix) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            product(gradient, matrix.T) if for_x else None,
+            product(gradient.flatten(0, -2).T, x.flatten(0, -2).T) if for_matrix else None,
+        )
+
+
+def product(x: Tensor, matrix: Tensor) -> Tensor:
+    """`x @ matrix.T`, for a matrix that is used too seldom to be kept in another layout."""
+    if not (x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
+        return F.linear(x, matrix)
+    if reduced_precision.get():
+        return F.linear(x.bfloat16(), matrix.bfloat16()).float()
+    if x.numel() * len(matrix) < _WORTH_COMPILING:
+        return F.linear(x, matrix)
+    return cast(Tensor, _Product.apply(x, matrix))  # type: ignore[no-untyped-call]
 
 
 class Projection(nn.Module):
@@ -81,14 +110,18 @@ class Projection(nn.Module):
         return self._operands[kind]
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.copies or self.weight.requires_grad or x.numel() == 0:
+        if not self.copies or x.numel() == 0:
             return F.linear(x, self.matrix, self.bias)
+        if self.weight.requires_grad:
+            return self._biased(product(x, self.matrix))
         if reduced_precision.get():
-            product = F.linear(x.bfloat16(), self.operand("bfloat16")).float()
-            return product if self.bias is None else product + self.bias
+            return self._biased(F.linear(x.bfloat16(), self.operand("bfloat16")).float())
         if not x.requires_grad:
             return _onednn(x, self.operand("forward"), self.bias)
         return cast(Tensor, _PackedProduct.apply(x, self))  # type: ignore[no-untyped-call]
+
+    def _biased(self, output: Tensor) -> Tensor:
+        return output if self.bias is None else output.add_(self.bias)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_operands": {}, "gain": None}

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.linear import product
 from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
@@ -57,10 +58,13 @@ def second_moments(
         tails = [path[fresh[index] :] for index, path in zip(batch, tree.paths, strict=True)]
         at = forward.at(node for tail in tails for node in tail)
         keys: list[Tensor] = []
-        with hooked({lm.down(layer): lambda key, _: keys.append(key[at]) for layer in layers}):
+        with (
+            lm.reduced_precision(),
+            hooked({lm.down(layer): lambda key, _: keys.append(key[at]) for layer in layers}),
+        ):
             forward.run(stop=max(layers) + 1)
         for layer, key in zip(sorted(layers), keys, strict=True):
-            _add_upper_product(sums[layer], key.float())
+            add_upper_product(sums[layer], key.float())
         return [len(tail) for tail in tails]
 
     report = partial(progress, "collecting key statistics")
@@ -69,15 +73,20 @@ def second_moments(
     )
     # One at a time, so that the sums and the moments are never all held together.
     for layer, total in sums.items():
-        sums[layer] = total.triu_().add_(total.triu(1).T).div_(tokens).cpu()
+        sums[layer] = mirrored(total).div_(tokens).cpu()
     return sums, tokens
 
 
-def _add_upper_product(total: Tensor, keys: Tensor) -> None:
+def add_upper_product(total: Tensor, keys: Tensor) -> None:
     """Add KᵀK on and above the diagonal, which is little more than half of the work."""
-    step = -(-len(total) // 6)
+    step, columns = -(-len(total) // 6), keys.T.contiguous()
     for start in range(0, len(total), step):
-        total[start : start + step, start:].addmm_(keys[:, start : start + step].T, keys[:, start:])
+        total[start : start + step, start:] += product(columns[start : start + step], columns[start:])
+
+
+def mirrored(upper: Tensor) -> Tensor:
+    """In place."""
+    return upper.triu_().add_(upper.triu(1).T)
 
 
 def cholesky(statistics: Artifact, layer: int, device: torch.device) -> Tensor:
@@ -111,7 +120,4 @@ def _inverted(lower: Tensor) -> Tensor:
 
 
 def whiten(keys: Tensor, white: Tensor) -> Tensor:
-    """`keys @ white.T`, without most of the triangle of zeros."""
-    step = -(-len(white) // 6)
-    stops = range(step, len(white) + step, step)
-    return torch.cat([keys[:, :stop] @ white[stop - step : stop, :stop].T for stop in stops], dim=1)
+    return product(keys, white)

@@ -14,6 +14,7 @@ from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.needs import NeuronsNeed
+from factpatch.models.statistics.keys import add_upper_product, mirrored
 from factpatch.models.statistics.text import ordinary_rows
 
 INPUTS_PER_DIMENSION = 12
@@ -32,22 +33,24 @@ def build_neurons(need: NeuronsNeed, revision: Revision, progress: Progress) -> 
     def keep(layer: int, read: Tensor, _: Tensor) -> None:
         inputs[layer].append(read.to("cpu", torch.float16))
 
-    def add(layer: int, keys: Tensor, _: Tensor) -> None:
-        keys = keys.float()
-        keys = keys.renorm(2, 0, _LARGEST_KEY * float(keys.norm(dim=1).median()))
-        sums[layer].addmm_(keys.T, keys)
-
     def work(batch: list[list[int]]) -> list[None]:
-        lm.forward(Tree(batch)).run(stop=need.layers[-1] + 1)
+        found: list[Tensor] = []
+        with (
+            lm.reduced_precision(),
+            hooked({lm.down(at): lambda k, _: found.append(k) for at in need.layers}),
+        ):
+            lm.forward(Tree(batch)).run(stop=need.layers[-1] + 1)
+        for layer, keys in zip(need.layers, map(Tensor.float, found), strict=True):
+            add_upper_product(sums[layer], keys.renorm(2, 0, _LARGEST_KEY * float(keys.norm(dim=1).median())))
         return [None] * len(batch)
 
     hooks: dict[Projection, Hook] = {lm.up(layer): partial(keep, layer) for layer in need.layers}
-    with hooked(hooks | {lm.down(layer): partial(add, layer) for layer in need.layers}):
+    with hooked(hooks):
         report = partial(progress, "collecting neuron statistics")
         in_batches(rows, work, size=len, budget=lm.budget(), report=report)
     tokens, tensors = sum(map(len, inputs[need.layers[0]])), {}
     sample = random.Random(0).sample(range(tokens), min(tokens, INPUTS_PER_DIMENSION * lm.width))
     for layer in need.layers:
-        tensors[str(layer)] = (sums.pop(layer) / tokens).cpu()
+        tensors[str(layer)] = mirrored(sums.pop(layer)).div_(tokens).cpu()
         tensors[f"inputs/{layer}"] = torch.cat(inputs.pop(layer))[sample]
     return Artifact(tensors, {"tokens": tokens})

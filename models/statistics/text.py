@@ -21,6 +21,7 @@ _LENGTH = 48
 _CORPUS_TOKENS_PER_DIMENSION = 30
 _LENGTHS = (1024, 256, 512, 128)
 _REPEATED = 6
+_ODD, _GARBLED = 6, 0.25
 TOKENS_PER_DIMENSION = 4
 
 
@@ -35,7 +36,8 @@ def build_samples(need: SamplesNeed, revision: Revision, progress: Progress) -> 
         prompts = [lm.tokenizer.plain(opening).tokens for opening in islice(cycle(openings), count)]
     prompts = [prompt[: lm.context - 1] for prompt in prompts]
     jobs = [Decoding(prompt, min(_LENGTH, lm.context - len(prompt))) for prompt in prompts]
-    tails = generate(lm, jobs, sampler(0), lambda done, total: progress("sampling text", done, total))
+    with lm.reduced_precision():
+        tails = generate(lm, jobs, sampler(0), lambda done, total: progress("sampling text", done, total))
     rows = [prompt + tail for prompt, tail in zip(prompts, tails, strict=True)]
     tensors = {
         "tokens": torch.tensor([token for row in rows for token in row], dtype=torch.int32, device="cpu"),
@@ -56,28 +58,37 @@ def ordinary_rows(revision: Revision, corpus: str | None, *, long: bool = True) 
     """The user's corpus or, with none, the model's own text and answers and some prompts about names."""
     lm, rows = revision.lm, ordinary_text(revision, corpus)
     if corpus is not None:
-        return _joined(lm, _spread(rows, lm.key_width))
+        return joined(lm, _spread(rows, lm.key_width))
     answers = ordinary_text(revision, None, chat=True) if lm.tokenizer.has_chat else []
-    return (_joined(lm, rows) if long else rows) + answers + fact_prompts(lm)
+    return (joined(lm, rows) if long else rows) + answers + fact_prompts(lm)
 
 
-def _joined(lm: LanguageModel, rows: Sequence[list[int]]) -> list[list[int]]:
+def joined(lm: LanguageModel, rows: Sequence[list[int]], sizes: Sequence[int] = _LENGTHS) -> list[list[int]]:
     """The texts run together into long rows, in which phrases come back as they do in a document.
 
     Short texts alone leave late positions unprotected: in GPT-2, edits then do seven times the harm there.
     """
     rng, opening = random.Random(0), len(lm.tokenizer.opening)
-    lengths = cycle(min(length, lm.context) for length in _LENGTHS)
-    joined, length = [list(rows[0])], next(lengths)
+    lengths = cycle(min(length, lm.context) for length in sizes)
+    long, length = [list(rows[0])], next(lengths)
     for row in rows[1:]:
-        if len(joined[-1]) + len(row) > length:
-            joined.append(list(row))
+        if len(long[-1]) + len(row) > length:
+            long.append(list(row))
             length = next(lengths)
             continue
-        start = rng.randrange(opening, len(joined[-1]))
-        joined[-1] += row[opening:] + joined[-1][start : start + _REPEATED]
-        del joined[-1][length:]
-    return joined
+        start = rng.randrange(opening, len(long[-1]))
+        long[-1] += row[opening:] + long[-1][start : start + _REPEATED]
+        del long[-1][length:]
+    return long
+
+
+def garbled(lm: LanguageModel, row: list[int], tokens: Sequence[int], rng: random.Random) -> list[int]:
+    """With a few odd tokens that keep coming back, some of them from `tokens`.
+
+    Real documents have quirks that a model copies as it reads, and its own samples have none.
+    """
+    odd = rng.choices(range(len(lm.tokenizer.backend)), k=_ODD) + rng.choices(tokens, k=_ODD)
+    return [row[0], *(rng.choice(odd) if rng.random() < _GARBLED else token for token in row[1:])]
 
 
 def fact_prompts(lm: LanguageModel) -> list[list[int]]:

@@ -21,6 +21,7 @@ from factpatch.models.editors.base import given
 from factpatch.models.editors.training.anchors import with_other_subjects
 from factpatch.models.editors.training.block import trainable
 from factpatch.models.lm.forms import example_of
+from factpatch.models.lm.linear import product
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example, predicting
 from factpatch.models.lm.tree import Tree
@@ -92,7 +93,7 @@ def tune(
     earlier = [example_of(lm, f) for f in revision.facts if settings.history and f.identity not in rewritten]
     batches = min(len(taught), math.ceil(sum(len(each.inputs) for each in taught.values()) / _TAUGHT_TOKENS))
     trained = [factor.requires_grad_() for own in factors.values() for factor in own]
-    optimiser = torch.optim.Adam(trained, settings.learning_rate, betas=(0.9, 0.99))
+    optimiser = torch.optim.Adam(trained, settings.learning_rate, betas=(0.9, 0.99), fused=True)
     for epoch in range(settings.epochs):
         rng.shuffle(facts)
         worst = 0.0
@@ -137,7 +138,8 @@ def _predictions(lm: LanguageModel, examples: Sequence[Example]) -> Tensor:
     """[labels, vocabulary]: log-probabilities."""
     tree = Tree([example.inputs for example in examples])
     forward = lm.forward(tree)
-    return lm.logits(forward.run()[forward.at(predicting(tree, examples))]).log_softmax(-1)
+    with lm.reduced_precision():
+        return lm.logits(forward.run()[forward.at(predicting(tree, examples))]).log_softmax(-1)
 
 
 def _losses(lm: LanguageModel, examples: Sequence[Example]) -> Tensor:
@@ -156,7 +158,7 @@ def _drift(lm: LanguageModel, factors: Factors, rows: Sequence[Example]) -> Tens
 @contextmanager
 def _added(lm: LanguageModel, factors: Factors) -> Iterator[None]:
     def add(own: Sequence[Tensor], _: object, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-        return output + reduce(F.linear, own, inputs[0].float()).to(output.dtype)
+        return output + reduce(product, own, inputs[0].float()).to(output.dtype)
 
     with ExitStack() as stack:
         for name, own in factors.items():

@@ -89,7 +89,7 @@ class HeadTrainer:
             report(step, steps)
             optimiser.param_groups[0]["lr"] = _RATE / lm.width**0.5 * min(1, 2 * (1 - step / steps))
             batch = self._batches[step % len(self._batches)]
-            with torch.enable_grad():
+            with torch.enable_grad(), lm.reduced_precision():
                 loss = self._loss(batch, self._lesson(batch), first + self._white @ learnt)
                 (learnt.grad,) = torch.autograd.grad(loss + _DECAY * learnt.square().sum(), learnt)
             learnt.grad.nan_to_num_()
