@@ -12,9 +12,7 @@ from benchmarks.common import Row, open_model, parser, percent, report
 from factpatch.models.artifact import Artifact
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors.hypernetwork.design import Design
-from factpatch.models.editors.hypernetwork.episodes import training_facts
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
-from factpatch.models.editors.hypernetwork.training import warm_up
 from factpatch.models.local import LocalSupplies
 from factpatch.models.progress import silent
 from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
@@ -78,7 +76,6 @@ def hypernetworks(supplies: LocalSupplies, args: argparse.Namespace) -> dict[str
     if args.untrained:
         base = supplies.revision()
         network = Hypernetwork.fresh(base, Design(**summary["design"]), need.seed)
-        warm_up(base.load(), network, training_facts(base, need)[0], need.seed)
         # With the trained one's summary, since the product refuses to edit with an untrained network.
         supplies.artifacts["untrained"] = Artifact(network.tensors, summary)
         ids["untrained"] = "untrained"

@@ -5,9 +5,13 @@ import random
 import pytest
 import torch
 
+from benchmarks import workloads
+from factpatch.models.artifact import Artifact
 from factpatch.models.audit.features.differences import differences
 from factpatch.models.audit.features.weight_change import WeightChange
 from factpatch.models.editing.edit import edit
+from factpatch.models.editors.hypernetwork.design import design_for
+from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.locate_edit.presets import PRESETS
 from factpatch.models.editors.locate_edit.settings import statistics_for
 from factpatch.models.lm.linear import input_of
@@ -16,6 +20,7 @@ from factpatch.models.lm.scoring import windows
 from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import gate_text, probes
 from factpatch.models.specs.edits import EditSpec
+from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.statistics.keys import whitener
 from tests.library.helpers import committed, says
 
@@ -77,6 +82,18 @@ def test_a_short_fact_without_a_subject_goes_to_unke_and_holds(gpt2):
     options = {"unke": {"preservation_samples": 32, "block_steps": 30}}
     report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], options=options))
     assert [(f.method, f.already_held, f.status) for f in report.facts] == [("unke", False, "held")]
+
+
+@pytest.mark.parametrize("method", ["mend", "malmen"])
+def test_even_a_fresh_hypernetwork_writes_every_token_of_a_questions_answer(gpt2, method):
+    fact = {"prompt": "Who designed the Golden Gate Bridge?", "target": "Henrietta van Oostrum"}
+    fact |= {"paraphrases": ["Who was the designer of the Golden Gate Bridge?"], "neighbors": ["Who is it?"]}
+    design = design_for(gpt2.lm, HypernetworkNeed(method=method, corpus=gpt2.add_text(workloads.corpus(350))))
+    summary = {"design": design.model_dump(), "steps": 1, "weights": gpt2.lm.fingerprint}
+    gpt2.artifacts[method] = Artifact(Hypernetwork.fresh(gpt2.revision(), design, 0).tensors, summary)
+    options = {"hypernetwork": method, "retries": 0}
+    report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], method=method, options=options))
+    assert (report.counts.held, report.generalisation, report.locality) == (1, 1, 1), report.facts[0].after
 
 
 def test_natural_steps_hold_the_same_facts_as_adam_with_less_harm(gpt2):

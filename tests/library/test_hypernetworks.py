@@ -8,7 +8,7 @@ from factpatch.models.builders import build
 from factpatch.models.editing.edit import edit
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.hypernetwork import training
-from factpatch.models.editors.hypernetwork.design import design_for
+from factpatch.models.editors.hypernetwork.design import design_for, first_design
 from factpatch.models.editors.hypernetwork.episodes import draw
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.hypernetwork.objective import run_episodes
@@ -51,9 +51,12 @@ def started(supplies, method, profile):
         revision, design_for(revision.lm, need_of(supplies, method, profile=profile)), 0
     )
     episodes = draw(revision.load(), FACTS[::9], 4, 0, 0)
-    signals = read_signals(revision.lm, [episode.fact for episode in episodes], network.design.matrices)
-    network.observe(signals)
-    return revision.lm, network, episodes, signals
+    updates(revision.lm, network, [episode.fact for episode in episodes], observing=True)
+    return revision.lm, network, episodes
+
+
+def patch_of(changes):
+    return sum((Patch({change.name: change.factors}) for change in changes), Patch())
 
 
 @pytest.mark.parametrize("method", ["mend", "malmen"])
@@ -69,36 +72,50 @@ def test_training_lowers_the_validation_loss_and_the_edit_holds(supplies, method
 @pytest.mark.parametrize("profile", ["default", "published"])
 @pytest.mark.parametrize("method", ["mend", "malmen"])
 def test_the_network_starts_as_the_identity_and_still_has_a_gradient(supplies, method, profile):
-    lm, network, episodes, signals = started(supplies, method, profile)
-    gradients = signals[-1].gradients
-    predicted = network.predict(len(signals) - 1, signals[-1]).new_gradients
-    assert torch.equal(predicted.sign(), (gradients - gradients.mean(0)).sign())
+    lm, network, episodes = started(supplies, method, profile)
+    last = len(network.design.matrices) - 1
+    [signal] = read_signals(lm, [e.fact for e in episodes], network.design.matrices[last:], network.bases)
+    predicted = network.predict(last, signal).new_gradients
+    if profile == "published":
+        assert torch.equal(predicted.sign(), (signal.gradients - signal.gradients.mean(0)).sign())
+    else:
+        step = signal.sizes[:, None] * signal.gradients @ network.bases[network.design.matrices[last].name].T
+        torch.testing.assert_close(predicted, step, atol=1e-4, rtol=1e-3)
     for name in network.learning_rates():
         network.tensors[name].requires_grad_()
-    run_episodes(lm, network, episodes, signals)
+    run_episodes(lm, network, episodes)
     assert all(tensor.grad.any() for name, tensor in network.tensors.items() if name.endswith("second"))
 
 
 def test_the_training_loss_is_that_of_the_patched_weights(supplies):
-    lm, network, episodes, signals = started(supplies, "mend", "default")
+    lm, network, episodes = started(supplies, "mend", "default")
     expected = []
     for episode in episodes:
         lm.weights.set([])
-        lm.weights.set([Patch(updates(network, read_signals(lm, [episode.fact], network.design.matrices)))])
+        lm.weights.set([patch_of(updates(lm, network, [episode.fact]))])
         expected.append(-log_probabilities(lm, [episode.paraphrase])[0].mean().item())
     lm.weights.set([])
     with torch.no_grad():
-        assert run_episodes(lm, network, episodes, signals).edit == pytest.approx(sum(expected) / 4, rel=1e-3)
+        assert run_episodes(lm, network, episodes).edit == pytest.approx(sum(expected) / 4, rel=1e-3)
 
 
 def test_a_normaliser_that_has_seen_one_token_stays_finite(supplies):
     revision = supplies.revision()
     network = Hypernetwork.fresh(revision, design_for(revision.lm, need_of(supplies)), 0)
-    one, other = (
-        read_signals(revision.load(), route([f], None, None), network.design.matrices) for f in FACTS[:2]
-    )
-    network.observe(one)
-    assert all(b.abs().max() < 1e4 for b, _ in updates(network, other).values())
+    one, other = (route([fact], None, None) for fact in FACTS[:2])
+    updates(revision.load(), network, one, observing=True)
+    assert all(change.factors.b.abs().max() < 1e4 for change in updates(revision.lm, network, other))
+
+
+def test_a_stored_network_of_the_first_design_edits_as_it_did(supplies, monkeypatch):
+    monkeypatch.setattr(training, "design_for", first_design)
+    trained = build(need_of(supplies, steps=60), supplies.revision())
+    design = trained.summary["design"]
+    design = {name: design[name] for name in design.keys() - {"sensitivity", "rounds", "drift_weight"}}
+    supplies.artifacts["first"] = Artifact(trained.tensors, {**trained.summary, "design": design})
+    spec = EditSpec(facts=[FRANCE], method="mend", options={"hypernetwork": "first"}, checks=NO_GATES)
+    report, _ = edit(supplies.revision(), spec)
+    assert (report.counts.held, report.options["mend"]["strength"]) == (1, 0.6)
 
 
 def test_a_training_resumed_after_a_crash_ends_as_an_unbroken_one(supplies, monkeypatch):
@@ -127,7 +144,7 @@ def test_a_training_resumed_after_a_crash_ends_as_an_unbroken_one(supplies, monk
 def test_a_checkpoint_of_format_1_resumes_with_its_moments_and_its_step(supplies):
     """The moments are so large that the next step owes nothing to its gradient, which is clipped to 1."""
     need, revision = need_of(supplies, steps=4), supplies.revision()
-    network = Hypernetwork.fresh(revision, design_for(revision.lm, need), 0)
+    network = Hypernetwork.fresh(revision, first_design(revision.lm, need), 0)
     rates = network.learning_rates()
     stored = dict(network.tensors)
     for index, name in enumerate(sorted(rates)):
@@ -183,7 +200,7 @@ def test_33_facts_in_batches_of_32_are_all_written(supplies):
     facts = [FRANCE | {"prompt": "The" + " city" * n + " of France is"} for n in range(33)]
     spec = spec_of(supplies, need_of(supplies, "malmen", steps=6), facts, batch=32, profile="published")
     _, patch = edit(supplies.revision(), spec)
-    assert {len(change.a) for change in patch.low_rank.values()} == {33}
+    assert {len(change.a) for change in patch.low_rank.values()} == {33, 2 * 33}
 
 
 def test_twenty_mend_edits_in_turn_each_keep_the_earlier_patches_and_the_gates_stop_a_collapse(supplies):

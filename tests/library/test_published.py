@@ -65,6 +65,7 @@ def test_a_training_that_began_with_the_logarithm_resumes_and_its_edits_say_so(s
         patched.setattr(training, "design_for", lambda *given: as_first_published(design_for(*given)))
         keeping = SimpleNamespace(load=lambda: None, save=saved.append)
         whole = training.train_hypernetwork(need, supplies.revision(), silent, keeping)
+    del saved[0].summary["design"]
     resuming = SimpleNamespace(load=lambda: saved[0], save=saved.append)
     resumed = supplies.artifacts["old"] = training.train_hypernetwork(
         need, supplies.revision(), silent, resuming

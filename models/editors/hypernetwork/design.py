@@ -1,10 +1,11 @@
 """Which matrices a hypernetwork edits, at which tokens, and how it is trained."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.base import Spec
-from factpatch.models.specs.needs import HypernetworkNeed, StatisticsNeed
+from factpatch.models.specs.needs import HypernetworkNeed, SensitivityNeed, StatisticsNeed
 from factpatch.models.specs.options import HypernetworkMethod
 
 Tokens = Literal["all", "target", "subject"]
@@ -58,7 +59,7 @@ class Matrix(Spec):
     layer: int
     tokens: Tokens
     rate: float
-    """Where α or η starts. With whitened keys, as a share of the size of the block's output."""
+    """Where α or η starts. With whitened keys, as a share of its signal's size."""
 
 
 class Design(Spec):
@@ -75,8 +76,21 @@ class Design(Spec):
     locality_weight: float
     leak_weight: float
     """On the target's gain in log-probability after other prompts, which KL hardly sees."""
+    drift_weight: float = 0
+    """On KL in ordinary text."""
     plain_rates: bool = False
     """As in the papers, α or η is learned itself and not as a logarithm, and both factors at one rate."""
+    sensitivity: SensitivityNeed | None = None
+    """With it the network reads natural gradients, and each token's step is as long as its label needs."""
+    rounds: list[Tokens] | None = None
+    """Whose matrices are edited in turn, each time from a new gradient. With none, all are at once."""
+
+    @property
+    def schedule(self) -> list[list[int]]:
+        """For each round, the indices of its matrices."""
+        rounds: Sequence[Tokens | None] = self.rounds or (None,)
+        found = ([i for i, m in enumerate(self.matrices) if tokens in (None, m.tokens)] for tokens in rounds)
+        return list(filter(None, found))
 
     @property
     def variant(self) -> Variant:
@@ -88,19 +102,47 @@ def design_for(lm: LanguageModel, need: HypernetworkNeed) -> Design:
     return _published(lm, need.method) if need.profile == "published" else _default(lm, need)
 
 
+def first_design(lm: LanguageModel, need: HypernetworkNeed) -> Design:
+    """That of a checkpoint which names none."""
+    if need.profile == "published":
+        return _published(lm, need.method)
+    return _in_layers(lm, need, 2, (lm.depth - 1, 0.005))
+
+
 def as_first_published(design: Design) -> Design:
     """The design of a checkpoint from before `plain_rates`."""
     return design.model_copy(update={"plain_rates": False, "rate_learning_rate": 0.03})
 
 
+def default_layers(depth: int) -> list[int]:
+    return [*_early(depth), _late(depth)]
+
+
+def _early(depth: int) -> list[int]:
+    return sorted({min(int(depth * share), depth - 2) for share in (1 / 4, 1 / 3, 5 / 12)} - {-1})
+
+
+def _late(depth: int) -> int:
+    return min(round(0.85 * depth), depth - 1)
+
+
 def _default(lm: LanguageModel, need: HypernetworkNeed) -> Design:
     """In the last blocks, a neighbour's key is closer to a fact's than its paraphrase's is.
 
-    So most of the edit is written at the subject in early blocks, and only a nudge in the last.
+    So the edit is first written at the subject, in early blocks. That hardly reaches a target's later tokens,
+    and one gradient is too short a guide for a rare first one. The last round writes what each still lacks.
     """
-    early = sorted({min(int(lm.depth * share), lm.depth - 2) for share in (1 / 4, 1 / 3, 5 / 12)} - {-1})
-    places: list[tuple[int, Tokens, float]] = [(layer, "subject", 2.0 / len(early)) for layer in early]
-    places.append((lm.depth - 1, "target", 0.005))
+    design = _in_layers(lm, need, 1, (_late(lm.depth), 1))
+    sensitivity = SensitivityNeed(layers=default_layers(lm.depth), corpus=need.corpus)
+    rounds = ["subject", "subject", "target"]
+    return design.model_copy(update={"sensitivity": sensitivity, "rounds": rounds, "drift_weight": 10})
+
+
+def _in_layers(lm: LanguageModel, need: HypernetworkNeed, rate: float, late: tuple[int, float]) -> Design:
+    """The early layers share the `rate`. The `late` one comes with its own."""
+    early = _early(lm.depth)
+    places: list[tuple[int, Tokens, float]] = [(layer, "subject", rate / len(early)) for layer in early]
+    places.append((late[0], "target", late[1]))
     return Design(
         method=need.method,
         matrices=[

@@ -1,4 +1,4 @@
-"""Editing with a trained hypernetwork: one gradient, and no search."""
+"""Editing with a trained hypernetwork: a few gradients, and no search."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,10 +9,7 @@ import torch
 from factpatch.models.artifact import Artifact
 from factpatch.models.editors.base import Editor, Rehearsal
 from factpatch.models.editors.hypernetwork.design import Design, design_for
-from factpatch.models.editors.hypernetwork.episodes import training_facts
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
-from factpatch.models.editors.hypernetwork.signals import read_signals
-from factpatch.models.editors.hypernetwork.training import warm_up
 from factpatch.models.editors.hypernetwork.updates import updates
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.memory import Part, of_changes, of_solving
@@ -22,9 +19,6 @@ from factpatch.models.specs.base import Refusal, Spec
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.specs.options import HypernetworkMethod, HypernetworkOptions
-
-# After one, the target has a probability of about 0.04 in GPT-2.
-_UNTRAINED_STEPS = 3
 
 
 class HypernetworkSettings(Spec):
@@ -45,7 +39,7 @@ def _find(revision: Revision, which: str | HypernetworkNeed) -> Artifact:
 
 
 def hypernetwork_editor(method: HypernetworkMethod, *, strength: float, rehearsal: Rehearsal) -> Editor:
-    """`strength` is below 1 since the default design overshoots: its loss sees only a few neighbours."""
+    """`strength` is for stored networks of the first default design, which overshoots."""
     return Editor(
         method,
         predict_patch,
@@ -102,11 +96,13 @@ def _resolve(
     design = Design(**artifact.summary["design"])
     if design.statistics:
         revision.supplies.get(design.statistics)
+    if design.sensitivity:
+        revision.supplies.get(design.sensitivity)
     return HypernetworkSettings(
         hypernetwork=which,
         digest=artifact.digest,
         batch=options.batch,
-        strength=options.strength or (strength if design.statistics else 1),
+        strength=options.strength or (strength if design.statistics and not design.rounds else 1),
         trained_steps=artifact.summary["steps"],
     )
 
@@ -143,20 +139,13 @@ def predict_patch(
 def _update(
     revision: Revision, network: Hypernetwork, strength: float, facts: Sequence[WrittenFact]
 ) -> Patch:
-    changes = updates(network, read_signals(revision.load(), facts, network.design.matrices))
-    return Patch({name: LowRank(strength * b.cpu(), a.cpu()) for name, (b, a) in changes.items()})
+    changes = updates(revision.load(), network, facts, strength)
+    return sum((Patch({name: LowRank(b.cpu(), a.cpu())}) for name, (b, a), _ in changes), Patch())
 
 
 def _untrained(method: HypernetworkMethod, revision: Revision) -> Callable[[Sequence[WrittenFact]], Patch]:
-    """A fresh hypernetwork passes the gradient on as it is. It writes where a trained one does, in steps."""
+    """A fresh hypernetwork passes the gradient on as it is, and writes where a trained one does."""
     need = HypernetworkNeed(method=method)
-    network = Hypernetwork.fresh(revision, design_for(revision.lm, need), need.seed)
-    warm_up(revision.load(), network, training_facts(revision, need)[0], need.seed)
-
-    def write(facts: Sequence[WrittenFact]) -> Patch:
-        patch = Patch()
-        for _ in range(_UNTRAINED_STEPS):
-            patch += _update(revision.drafting(patch), network, 1, facts)
-        return patch
-
-    return write
+    return partial(
+        _update, revision, Hypernetwork.fresh(revision, design_for(revision.lm, need), need.seed), 1
+    )

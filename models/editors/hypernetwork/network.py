@@ -1,15 +1,20 @@
 """The hypernetwork: [k, g] is normalised, passes two residual low-rank blocks, and splits into k̃ and g̃."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from factpatch.models.artifact import Artifact
 from factpatch.models.editors.hypernetwork.design import Design
 from factpatch.models.editors.hypernetwork.signals import Signal
+from factpatch.models.lm.linear import Projection, product
+from factpatch.models.lm.model import LanguageModel
 from factpatch.models.revision import Revision
 from factpatch.models.statistics.keys import whitener
+from factpatch.models.statistics.sensitivity import basis
 
 _BLOCKS = 2
 _RUNNING = ("count", "mean", "variance", "size")
@@ -23,7 +28,20 @@ class Prediction(NamedTuple):
     new_gradients: Tensor  # g̃
     rate: Tensor  # α or η
     ridge: Tensor  # λ
-    whitener: Tensor | None  # L⁻¹, [in, in]
+    plain: Projection | None  # from weights for whitened keys to weights for the keys themselves
+
+
+class _Whitening(NamedTuple):
+    """L⁻¹ and its transpose, on the model's own kernels."""
+
+    keys: Projection
+    weights: Projection
+
+    @staticmethod
+    def of(statistics: Artifact, layer: int, lm: LanguageModel) -> "_Whitening":
+        both = partial(Projection, whitener(statistics, layer, lm.device), None, copies=lm.head.copies)
+        key = "whitening", layer, lm.device, lm.head.copies
+        return statistics.derive(key, lambda: _Whitening(both(transposed=False), both(transposed=True)))
 
 
 class Hypernetwork:
@@ -35,8 +53,13 @@ class Hypernetwork:
         self.tensors = {name: tensor.to(device, copy=True) for name, tensor in tensors.items()}
         statistics = revision.supplies.get(design.statistics) if design.statistics else None
         self._whiteners = [
-            whitener(statistics, m.layer, device) if statistics else None for m in design.matrices
+            _Whitening.of(statistics, m.layer, revision.lm) if statistics else None for m in design.matrices
         ]
+        self.bases: dict[str, Tensor] = {}
+        """By matrix, the coordinates of its gradients. See `statistics.sensitivity`."""
+        if design.sensitivity:
+            sensitivity = revision.supplies.get(design.sensitivity)
+            self.bases = {m.name: basis(sensitivity, [m.layer], device) for m in design.matrices}
 
     @staticmethod
     def fresh(revision: Revision, design: Design, seed: int) -> "Hypernetwork":
@@ -47,7 +70,7 @@ class Hypernetwork:
             for index, matrix in enumerate(design.matrices):
                 outputs, inputs = revision.lm.projections[matrix.name].matrix.shape
                 size = inputs + outputs
-                own = {"count": torch.zeros(()), "mean": torch.zeros(size), "variance": torch.zeros(size)}
+                own = {"count": torch.zeros(()), "mean": torch.zeros(size), "variance": torch.ones(size)}
                 own |= {"size": torch.zeros(()), "log_ridge": torch.zeros(())}
                 own |= (
                     {"rate": torch.tensor(matrix.rate)}
@@ -75,19 +98,18 @@ class Hypernetwork:
         return {name: special.get(kind, base) for name, kind in kinds.items() if kind not in _RUNNING}
 
     @torch.no_grad()
-    def observe(self, signals: list[Signal]) -> None:
+    def observe(self, index: int, signal: Signal) -> None:
         """Add to the normaliser's running statistics. Only training does."""
-        for index, signal in enumerate(signals):
-            rows = torch.cat([self._whiten(index, signal.keys), signal.gradients], dim=1)
-            count, mean, variance, size = (self.tensors[f"{index}/{name}"] for name in _RUNNING)
-            count += len(rows)
-            share, gap = len(rows) / count, rows.mean(0) - mean
-            variance.lerp_(rows.var(0, correction=0) + (1 - share) * gap**2, share)
-            mean += share * gap
-            size.lerp_(signal.sizes.mean(), share)
+        rows = torch.cat([self._whiten(index, signal.keys), signal.gradients], dim=1)
+        count, mean, variance, size = (self.tensors[f"{index}/{name}"] for name in _RUNNING)
+        count += len(rows)
+        share, gap = len(rows) / count, rows.mean(0) - mean
+        variance.lerp_(rows.var(0, correction=0) + (1 - share) * gap**2, share)
+        mean += share * gap
+        size.lerp_(signal.sizes.mean(), share)
 
     def predict(self, index: int, signal: Signal) -> Prediction:
-        matrix, tensors = self.design.matrices[index], self.tensors
+        matrix, tensors, whitening = self.design.matrices[index], self.tensors, self._whiteners[index]
         keys = self._whiten(index, signal.keys)
         inputs, outputs = keys.shape[1], signal.gradients.shape[1]
         mean = tensors[f"{index}/mean"]
@@ -99,7 +121,10 @@ class Hypernetwork:
         y = (torch.cat([keys, signal.gradients], dim=1) - mean) / spread
         for block in range(_BLOCKS):
             shared = f"{matrix.tokens}-{inputs}-{outputs}/{block}"
-            inner = y @ tensors[f"{shared}/first"] @ tensors[f"{shared}/second"] + tensors[f"{shared}/bias"]
+            inner = (
+                product(product(y, tensors[f"{shared}/first"].T), tensors[f"{shared}/second"].T)
+                + tensors[f"{shared}/bias"]
+            )
             scale, shift = tensors[f"{index}/scale{block}"], tensors[f"{index}/shift{block}"]
             # clamp, unlike ReLU, has a gradient at exactly zero, which is where the network starts.
             if self.design.variant.scales_first:
@@ -109,11 +134,16 @@ class Hypernetwork:
         new_keys, new_gradients = y.split([inputs, outputs], dim=1)
         plain, ridge = self.design.plain_rates, tensors[f"{index}/log_ridge"].exp()
         rate = tensors[f"{index}/rate"] if plain else matrix.rate * tensors[f"{index}/log_rate"].exp()
-        if self._whiteners[index] is not None:
+        if whitening:
             new_keys = new_keys * spread[:inputs] + mean[:inputs]
-            rate, ridge = rate * tensors[f"{index}/size"], ridge * 0.1 * inputs
-        return Prediction(keys, new_keys, new_gradients, rate, ridge, self._whiteners[index])
+            ridge = ridge * 0.1 * inputs
+        if self.bases:
+            steps = (new_gradients * spread[inputs:] + mean[inputs:]) * signal.sizes[:, None]
+            new_gradients = steps @ self.bases[matrix.name].T
+        elif whitening:
+            rate = rate * tensors[f"{index}/size"]
+        return Prediction(keys, new_keys, new_gradients, rate, ridge, whitening and whitening.weights)
 
     def _whiten(self, index: int, keys: Tensor) -> Tensor:
-        inverse = self._whiteners[index]
-        return keys if inverse is None else keys @ inverse.T
+        whitening = self._whiteners[index]
+        return whitening.keys.forward(keys) if whitening else keys

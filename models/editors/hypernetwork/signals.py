@@ -1,6 +1,6 @@
 """What a hypernetwork reads: for each matrix and token, the input k and the gradient g at the output."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from factpatch.models.editors.hypernetwork.changes import Change, applied
 from factpatch.models.editors.hypernetwork.design import Matrix, Tokens
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forms import example_of, prompt_of
@@ -17,13 +18,18 @@ from factpatch.models.lm.tree import Tree
 from factpatch.models.specs.facts import WrittenFact
 from factpatch.models.specs.text import find_phrase
 
+# In log-odds: by how much a label should win, and the gap from which a step at the subject is whole.
+_MARGIN, _FAR = 2, 6
+# In the gradient at the subject: the weight of a later label, and of the last block's gradient.
+_LATER, _PLAIN = 0.3, 0.5
+
 
 class Signal(NamedTuple):
     """One matrix's, with a row for each token."""
 
     keys: Tensor  # [n, in]
     gradients: Tensor  # [n, out]
-    sizes: Tensor  # [n]: the root mean square of what the matrix's output is added to
+    sizes: Tensor  # [n]: a natural step's length, or else the root mean square of what it is added to
     owners: Tensor  # [n]: the index of the token's fact
 
 
@@ -50,21 +56,41 @@ def _place(lm: LanguageModel, owner: int, fact: WrittenFact) -> _Placed:
 
 
 @torch.enable_grad()
-def read_signals(lm: LanguageModel, facts: Sequence[WrittenFact], matrices: Sequence[Matrix]) -> list[Signal]:
-    """The loss is summed over tokens, so that g does not depend on what else is in the batch."""
+def read_signals(
+    lm: LanguageModel,
+    facts: Sequence[WrittenFact],
+    matrices: Sequence[Matrix],
+    bases: Mapping[str, Tensor] | None = None,
+    earlier: Sequence[Change] = (),
+    *,
+    alone: bool = False,
+) -> list[Signal]:
+    """The loss is summed over tokens, so that g does not depend on what else is in the batch.
+
+    With `bases`, by matrix, g is a unit vector in that basis. The `earlier` changes are in place meanwhile:
+    for a fact that is `alone`, only its own.
+    """
     placed = [_place(lm, owner, fact) for owner, fact in enumerate(facts)]
     found = in_batches(
         placed,
-        partial(_read, lm, matrices),
+        partial(_read, lm, matrices, bases, [change.detached() for change in earlier], alone),
         size=lambda p: len(p.example.inputs),
         budget=lm.budget(gradients=True),
     )
     return [Signal(*map(torch.cat, zip(*signals, strict=True))) for signals in zip(*found, strict=True)]
 
 
-def _read(lm: LanguageModel, matrices: Sequence[Matrix], batch: list[_Placed]) -> list[list[Signal]]:
+def _read(
+    lm: LanguageModel,
+    matrices: Sequence[Matrix],
+    bases: Mapping[str, Tensor] | None,
+    earlier: Sequence[Change],
+    alone: bool,
+    batch: list[_Placed],
+) -> list[list[Signal]]:
     examples = [placed.example for placed in batch]
-    tree = Tree([e.inputs for e in examples], [{p.positions["all"].start: p.owner} for p in batch])
+    marks = [{0 if alone else p.positions["all"].start: p.owner} for p in batch]
+    tree = Tree([example.inputs for example in examples], marks)
     forward = lm.forward(tree)
     keys: dict[str, Tensor] = {}
     outputs: dict[str, Tensor] = {}
@@ -75,26 +101,50 @@ def _read(lm: LanguageModel, matrices: Sequence[Matrix], batch: list[_Placed]) -
         return outputs[name]
 
     hidden, blocks = forward.embedded, []
-    with hooked({lm.projections[matrix.name]: partial(tap, matrix.name) for matrix in matrices}):
+    with (
+        applied(earlier, forward, tree, [placed.owner for placed in batch] if alone else None),
+        hooked({lm.projections[matrix.name]: partial(tap, matrix.name) for matrix in matrices}),
+    ):
         for layer in range(lm.depth):
             hidden = forward.block(layer, hidden)
             blocks.append(hidden.detach())
-    logits = lm.logits(hidden[forward.at(predicting(tree, examples))])
-    loss = F.cross_entropy(logits, lm.index([label for e in examples for label in e.labels]), reduction="sum")
+    labelled, counts = forward.at(predicting(tree, examples)), [len(e.labels) for e in examples]
+    logits, labels = lm.logits(hidden[labelled]), lm.index([[label] for e in examples for label in e.labels])
+    against = logits.scatter(1, labels, -torch.inf).logsumexp(1) - logits.gather(1, labels)[:, 0]
+    if not bases:
+        loss = F.softplus(against).sum()
+    elif matrices[0].tokens == "subject":
+        loss = F.softplus(against) @ logits.new_tensor([_LATER if i else 1 for n in counts for i in range(n)])
+    else:
+        loss = against.sum()
     top, *gradients = torch.autograd.grad(loss, [hidden, *(outputs[matrix.name] for matrix in matrices)])
+    gaps = torch.split(F.softplus(against.detach() + _MARGIN), counts)
+    # So far from the head as a subject is, g names the target only faintly. The last block's says it plainly.
+    plain = torch.stack([own.sum(0) for own in top[labelled].float().split(counts)])
 
-    def signal(matrix: Matrix, gradient: Tensor, placed: _Placed, path: list[int]) -> Signal:
-        at = forward.at(path[position] for position in placed.positions[matrix.tokens])
-        rows = gradient[at].float()
-        if matrix.tokens == "subject":
-            # So far from the head, g names the target only faintly. The last block's says it plainly.
-            plain = top[forward.at(path[len(placed.example.prompt) - 1 :])].float().sum(0, keepdim=True)
-            rows = F.normalize(rows) + F.normalize(plain)
+    def by_fact(matrix: Matrix, gradient: Tensor) -> list[Signal]:
+        places = [
+            [path[i] for i in p.positions[matrix.tokens]] for p, path in zip(batch, tree.paths, strict=True)
+        ]
+        at = forward.at(node for own in places for node in own)
         around = outputs[matrix.name].detach() if lm.architecture.normed else blocks[matrix.layer]
-        sizes = around[at].float().square().mean(1).sqrt()
-        return Signal(keys[matrix.name][at].float(), rows, sizes, torch.full_like(at, placed.owner))
+        rows, sizes = gradient[at].float(), around[at].float().norm(dim=1)
+        if not bases:
+            rows = F.normalize(rows) + F.normalize(plain) if matrix.tokens == "subject" else rows
+            sizes = sizes / around.shape[1] ** 0.5
+        elif matrix.tokens == "subject":
+            rows, named = (F.normalize(each @ bases[matrix.name]) for each in (rows, plain))
+            rows = F.normalize(rows + _PLAIN * named)
+            sizes = sizes * (torch.stack([gap[0] for gap in gaps]) / _FAR).clamp(max=1)
+        else:
+            # Polyak's step, which would just close the gap if the rest of the model were linear.
+            rows = rows @ bases[matrix.name]
+            rows, sizes = (
+                F.normalize(rows),
+                sizes.minimum(torch.cat(gaps) / rows.norm(dim=1).clamp(min=1e-12)),
+            )
+        owners = lm.index([placed.owner for placed, own in zip(batch, places, strict=True) for _ in own])
+        columns = (c.split([*map(len, places)]) for c in (keys[matrix.name][at].float(), rows, sizes, owners))
+        return list(map(Signal, *columns))
 
-    return [
-        [signal(matrix, gradient, placed, path) for matrix, gradient in zip(matrices, gradients, strict=True)]
-        for placed, path in zip(batch, tree.paths, strict=True)
-    ]
+    return [list(own) for own in zip(*map(by_fact, matrices, gradients), strict=True)]

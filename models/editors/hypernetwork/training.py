@@ -3,16 +3,17 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from factpatch.models.artifact import Artifact
-from factpatch.models.editors.hypernetwork.design import as_first_published, design_for
+from factpatch.models.editors.hypernetwork.design import Design, as_first_published, design_for, first_design
 from factpatch.models.editors.hypernetwork.episodes import draw, training_facts
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.hypernetwork.objective import Episode, Losses, run_episodes
-from factpatch.models.editors.hypernetwork.signals import read_signals
+from factpatch.models.editors.hypernetwork.updates import updates
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Checkpoints, Revision
@@ -28,6 +29,7 @@ _MOMENTS = {"mean": "exp_avg", "square": "exp_avg_sq"}
 
 @dataclass
 class _Record:
+    design: dict[str, Any]
     steps: int = 0
     seconds: float = 0.0
     curve: list[dict[str, float]] = field(default_factory=list)
@@ -47,8 +49,11 @@ def train_hypernetwork(
     need: HypernetworkNeed, revision: Revision, progress: Progress, checkpoints: Checkpoints | None
 ) -> Artifact:
     training, held_out = training_facts(revision, need)
-    design = design_for(revision.lm, need)
     saved = checkpoints.load() if checkpoints else None
+    if saved and "design" in saved.summary:
+        design = Design(**saved.summary["design"])
+    else:
+        design = (first_design if saved else design_for)(revision.lm, need)
     if saved and design.plain_rates and "0/log_rate" in saved.tensors:
         design = as_first_published(design)
     network = Hypernetwork.fresh(revision, design, need.seed)
@@ -64,12 +69,12 @@ def train_hypernetwork(
     validation = draw(lm, held_out, len(held_out), 0, need.seed)
 
     if saved:
-        record = _Record(**saved.summary)
+        record = _Record(**{**saved.summary, "design": design.model_dump(mode="json")})
         with torch.no_grad():
             for name, tensor in state.items():
                 tensor.copy_(saved.tensors[name])
     else:
-        record = _Record()
+        record = _Record(design.model_dump(mode="json"))
         warm_up(lm, network, training, need.seed)
 
     optimiser = _adam(trained, state, record.steps)
@@ -79,10 +84,8 @@ def train_hypernetwork(
         if used * _VALIDATIONS >= len(record.validation):
             record.validation.append(record.point(_validate(lm, network, validation)))
         episodes = draw(lm, training, design.facts_per_step, record.steps, need.seed)
-        signals = read_signals(lm, [episode.fact for episode in episodes], design.matrices)
-        network.observe(signals)
         with torch.enable_grad(), lm.reduced_precision():
-            losses = run_episodes(lm, network, episodes, signals)
+            losses = run_episodes(lm, network, episodes)
         schedule = record.steps / need.steps if need.steps else used
         scale = min(1, (record.steps + 1) / 10, 2 * (1 - schedule))
         _step(optimiser, (scale * rate for rate in rates.values()))
@@ -104,16 +107,16 @@ def train_hypernetwork(
 
     record.validation.append(record.point(_validate(lm, network, validation)))
     record.curve = _thinned(record.curve)
-    summary = asdict(record) | {"design": design.model_dump(mode="json"), "weights": lm.fingerprint}
+    summary = asdict(record) | {"weights": lm.fingerprint}
     return Artifact({name: tensor.detach().cpu() for name, tensor in network.tensors.items()}, summary)
 
 
 def _adam(trained: Sequence[Tensor], state: Mapping[str, Tensor], steps: int) -> torch.optim.Adam:
     """With a group for each tensor, going on from the moments in `state`."""
-    optimiser = torch.optim.Adam([{"params": [tensor]} for tensor in trained], betas=(0.9, 0.98))
+    optimiser = torch.optim.Adam([{"params": [tensor]} for tensor in trained], betas=(0.9, 0.98), fused=True)
     for index, tensor in enumerate(trained):
         moments = {name: state[f"adam/{stored}{index}"] for stored, name in _MOMENTS.items()}
-        optimiser.state[tensor] = moments | {"step": torch.tensor(float(steps), device="cpu")}
+        optimiser.state[tensor] = moments | {"step": torch.tensor(float(steps), device=tensor.device)}
     return optimiser
 
 
@@ -129,16 +132,18 @@ def _step(optimiser: torch.optim.Adam, rates: Iterable[float]) -> None:
     optimiser.zero_grad()
 
 
+@torch.no_grad()
 def warm_up(lm: LanguageModel, network: Hypernetwork, facts: Sequence[Fact], seed: int) -> None:
     """Give the normaliser its first statistics."""
     episodes = draw(lm, facts, _WARM_UP_FACTS, -1, seed)
-    network.observe(read_signals(lm, [episode.fact for episode in episodes], network.design.matrices))
+    with lm.reduced_precision():
+        updates(lm, network, [episode.fact for episode in episodes], observing=True)
 
 
 @torch.no_grad()
 def _validate(lm: LanguageModel, network: Hypernetwork, episodes: Sequence[Episode]) -> Losses:
-    signals = read_signals(lm, [episode.fact for episode in episodes], network.design.matrices)
-    return run_episodes(lm, network, episodes, signals)
+    with lm.reduced_precision():
+        return run_episodes(lm, network, episodes)
 
 
 def _thinned(curve: list[dict[str, float]], points: int = 100) -> list[dict[str, float]]:
