@@ -5,21 +5,26 @@ tries with no gates, so that retries do not hide what a change does. They share 
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks import records
 from benchmarks.common import Row, open_model, parser, percent, report
+from benchmarks.editors import load
 from factpatch.models.editing.edit import edit
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.editors.unke import search_passages, train_on_deltas, unke_settings
+from factpatch.models.evaluation import run
+from factpatch.models.evaluation.measurements import Measurements
+from factpatch.models.evaluation.trials import run_trials
 from factpatch.models.lm.forms import reworded
 from factpatch.models.lm.scoring import perplexity, windows
 from factpatch.models.progress import silent
 from factpatch.models.revision import Revision
 from factpatch.models.specs.edits import NO_GATES, Checks, EditSpec
+from factpatch.models.specs.evaluations import Case, EvaluationSpec, Metric
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import UnkeOptions
 from factpatch.models.verify.answers import ask
@@ -84,11 +89,36 @@ def experiment(
         )
 
 
+def sub_answers(revision: Revision, cases: Sequence[Case]) -> list[float]:
+    """Each passage's `factscore`."""
+    observed = run_trials(revision, EvaluationSpec(facts=cases, metrics=["factscore"]))
+    return [each.scores["factscore"] for each in run.report(observed).facts]
+
+
+def in_the_prompt(base: Revision, cases: Sequence[Case], size: int) -> Row:
+    """No edit: each request's passages stand in the system prompt."""
+    columns: dict[str, Metric] = {
+        "ROUGE-L F1": "rouge_l",
+        "on paraphrases": "paraphrase_rouge_l",
+        "factscore": "factscore",
+    }
+    spec = EvaluationSpec(facts=cases, method="prompt", batch_size=size, metrics=[*columns.values()])
+    found = run.report(run_trials(base, spec, before=Measurements()))
+    return {"cell": "prompt"} | {
+        name: percent([found.score(metric).value]) for name, metric in columns.items()
+    }
+
+
 def score(
-    name: str, edits: Iterator[tuple[Revision, Sequence[Fact]]], text: list[list[int]], before: float
+    name: str,
+    edits: Iterator[tuple[Revision, Sequence[Fact]]],
+    cases: Mapping[str, Case],
+    text: list[list[int]],
+    before: float,
 ) -> Row:
+    """`cases` have the sub-questions, by prompt."""
     began = time.perf_counter()
-    questions, paraphrases, held, ratios = [], [], [], []
+    questions, paraphrases, held, ratios, parts = [], [], [], [], []
     for revision, facts in edits:
         lm, written = revision.load(), route(facts, None, None)
         asked = [
@@ -101,10 +131,12 @@ def score(
         paraphrases += scores[len(facts) :]
         held += [answer.holds for answer in answers[: len(facts)]]
         ratios.append(perplexity(lm, text) / before - 1)
+        parts += sub_answers(revision, [cases[fact.prompt] for fact in facts])
     row = {
         "cell": name,
         "ROUGE-L F1": percent(questions),
         "on paraphrases": percent(paraphrases),
+        "factscore": percent(parts),
         "held": percent(held),
         "perplexity, mean +%": percent([fmean(ratios)]),
         "worst +%": percent([max(ratios)]),
@@ -116,7 +148,7 @@ def score(
 
 def main() -> None:
     arguments = parser(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct")
-    arguments.add_argument("what", choices=["default", "single", "unedited", "paper"], nargs="+")
+    arguments.add_argument("what", choices=["default", "single", "unedited", "prompt", "paper"], nargs="+")
     arguments.add_argument("--records", type=int, default=20, help="for the headline figures")
     arguments.add_argument("--cell-records", type=int, default=8, help="for each of the paper's experiments")
     arguments.add_argument("--cells", nargs="+", help="only these of the paper's experiments")
@@ -134,7 +166,7 @@ def main() -> None:
         "default": headline(base, facts, {}, Checks(), args.batch),
         "single": headline(base, facts, {"profile": "published"}, NO_GATES, args.batch),
     }
-    runs = {name: run for name, run in runs.items() if name in args.what}
+    runs = {name: edits for name, edits in runs.items() if name in args.what}
     if "paper" in args.what:
         deltas: dict[int, Any] = {}
         cells = experiments(base.lm.depth, len(few)).items()
@@ -142,7 +174,12 @@ def main() -> None:
             f"paper: {n}": experiment(base, few, c, deltas) for n, c in cells if n in (args.cells or [n])
         }
     before = perplexity(base.lm, text)
-    report("unke", args, [score(name, run, text, before) for name, run in runs.items()])
+    cases = load(args.data / "unkebench/eval.json")[args.start :][: max(args.records, args.cell_records)]
+    by_prompt = {case.prompt: case for case in cases}
+    rows = [score(name, edits, by_prompt, text, before) for name, edits in runs.items()]
+    if "prompt" in args.what:
+        rows.append(in_the_prompt(base, cases[: args.records], args.batch))
+    report("unke", args, rows)
 
 
 if __name__ == "__main__":

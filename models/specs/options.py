@@ -86,6 +86,8 @@ class UnkeOptions(SearchOptions):
     preservation_samples: Annotated[int, Field(ge=1, le=10_000)] | None = None
     rewordings: Annotated[int, Field(ge=0, le=64)] | None = None
     """How many roughened copies of each question the block also learns from."""
+    questions: Annotated[int, Field(ge=0, le=256)] | None = None
+    """How many questions are made for each sentence of a passage. They are answered from that sentence on."""
 
 
 class HypernetworkOptions(Options):

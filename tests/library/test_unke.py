@@ -1,8 +1,16 @@
+import random
+from dataclasses import replace
+from itertools import accumulate
+
 import pytest
 
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors import unke
+from factpatch.models.editors.training.answers import OPENING, answers_of
+from factpatch.models.editors.training.wordings import Wordings
+from factpatch.models.probes.passages import sentence_starts
 from factpatch.models.specs.edits import NO_GATES, EditSpec
+from factpatch.models.specs.facts import WrittenFact
 from tests.library.helpers import FRANCE, committed, says, tiny
 
 PASSAGE = {"prompt": "Which lies in Japan?", "target": "Rome Oslo Lima Cairo Tokyo Berlin Madrid " * 2}
@@ -42,3 +50,37 @@ def test_an_ablation_trains_its_part_of_the_chosen_block_alone(base, modules, pa
 )
 def test_each_option_changes_the_patch_and_nothing_else_does(base, change):
     assert patch_of(base).digest == patch_of(base).digest != patch_of(base, **change).digest
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Dr. Roy A. Roberts paid $4.50 for it. ", 'He said "Never." ', "Was it in St. Louis? ", "Yes"],
+        ["第一句。", "第二句。"],
+        ["Opening hours\n\n", "daily, i.e. always."],
+    ],
+)
+def test_a_passage_is_cut_into_its_sentences(sentences):
+    assert sentence_starts("".join(sentences)) == [0, *accumulate(map(len, sentences[:-1]))]
+
+
+def test_an_answer_from_a_later_sentence_shares_the_passages_vectors_but_for_its_opening(base):
+    target = "Rome Oslo Lima Cairo Tokyo Berlin. Madrid Paris Rome Oslo Lima Cairo Tokyo Berlin."
+    fact = WrittenFact(prompt=PASSAGE["prompt"], target=target, method="unke")
+    whole, later = answers_of(base.lm, fact, 1, by_sentence=True)
+    assert base.lm.tokenizer.text_after([], later.labels).strip() == target[target.index("Madrid") :]
+    shared = {later.slots[place]: later.labels[place] for place in range(OPENING, len(later.labels))}
+    assert shared and all(whole.labels[slot] == label for slot, label in shared.items())
+    assert [later.slots[place] - len(whole.slots) for place in range(OPENING)] == [*range(OPENING)]
+
+
+def test_a_made_wording_is_never_one_that_checks_the_edit(base):
+    fact = WrittenFact(
+        prompt="Which lies in Japan?", subject="Japan", target=PASSAGE["target"].strip(), method="unke"
+    )
+    [whole] = answers_of(base.lm, fact, 1, by_sentence=False)
+    withholding = replace(base, withheld={"which lies japan?"})
+    checked = base.lm.tokenizer.question("Which lies Japan?").tokens
+    for revision, is_drawn in ((base, True), (withholding, False)):
+        made = Wordings(revision, fact, random.Random(0))
+        assert (checked in [made.rough(whole).example.prompt for _ in range(300)]) == is_drawn

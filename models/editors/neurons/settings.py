@@ -55,7 +55,7 @@ class PreciseSettings(Spec):
 
 
 def precise_settings(revision: Revision, options: PreciseOptions) -> PreciseSettings:
-    settings = _settings(revision.lm, options)
+    settings = placed(revision.lm, options)
     usual = settings.shipped_wordings(chat=revision.lm.tokenizer.has_chat)
     for need in (settings.statistics, settings.sensitivity, settings.tag_head, usual):
         revision.supplies.get(need)
@@ -64,13 +64,14 @@ def precise_settings(revision: Revision, options: PreciseOptions) -> PreciseSett
 
 def precise_memory(revision: Revision, facts: Sequence[WrittenFact], options: PreciseOptions) -> list[Part]:
     lm = revision.lm
-    *earlier, _ = layers = _settings(lm, options).statistics.layers
+    *earlier, _ = layers = placed(lm, options).statistics.layers
     # The answers are worked out with the other layers' neurons in place.
     changed = [lm.name(layer, lm.architecture.down) for layer in earlier[-2:]]
     return [*of_changes(revision, changed), *of_solving(lm.key_width, len(layers), 1)]
 
 
-def _settings(lm: LanguageModel, options: PreciseOptions) -> PreciseSettings:
+def placed(lm: LanguageModel, options: PreciseOptions) -> PreciseSettings:
+    """The settings, without asking for their artifacts."""
     lm.architecture.check_editor("precise")
     if not any(lm.head_layers):
         message = "The precise editor needs attention above the first layer. Use the method memit."
