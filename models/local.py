@@ -58,6 +58,9 @@ class LocalSupplies:
                 path.with_suffix(".part").replace(path)
         return self.artifacts[name]
 
+    def has(self, need: Need) -> bool:
+        return self._find(self.id(need)) is not None
+
     def trained(self, id: str) -> Artifact:
         if (artifact := self._find(id)) is None:
             raise Refusal("not-found", f"Nothing with the id {id!r} was trained for these weights.")

@@ -35,6 +35,9 @@ class Supplies(Protocol):
         `reference` is the other revision that the need names, if it names one.
         """
 
+    def has(self, need: Need) -> bool:
+        """Whether `get` would have nothing to build."""
+
     def trained(self, id: str) -> Artifact:
         """An artifact that the user named. Raises `Refusal` if there is none."""
 

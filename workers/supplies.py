@@ -71,6 +71,10 @@ class StoredSupplies:
             )
             raise Problem("artifact-damaged", detail) from damage
 
+    def has(self, need: Need) -> bool:
+        with self.worker.store.read() as session:
+            return builds.find(session, need, self.weights) is not None
+
     def trained(self, id: str) -> Artifact:
         with self.worker.store.read() as session:
             job = jobs.find(session, id)

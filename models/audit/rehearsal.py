@@ -1,7 +1,7 @@
 """A detector learns what edits look like by making some, in drafts that are then thrown away."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 import torch
 
@@ -28,6 +28,8 @@ from factpatch.models.specs.needs import RehearsalNeed
 
 _PARAPHRASES, _UNEDITED_PER_EDIT = 2, 2
 _OBSCURED = 0.3
+# Comparing weights costs more than an edit, so single edits share a draft. So few hardly disturb each other.
+_IN_ONE_DRAFT = 4
 
 
 def scratch_edits(
@@ -77,30 +79,39 @@ def _rehearse(need: RehearsalNeed, revision: Revision, progress: Progress) -> Ar
         for index, probe in enumerate(drawn[:size]):
             fact = probe.counterfact(words.rng, questions=revision.lm.tokenizer.has_chat and index % 2 == 0)
             facts.append(fact)
-            edited = [Query(prompt=fact.prompt, subject=fact.subject)]
-            edited += [words.query(text, probe.subject) for text in fact.paraphrases[:_PARAPHRASES]]
+            own_prompts = [Query(prompt=fact.prompt, subject=fact.subject)]
+            own_prompts += [words.query(text, probe.subject) for text in fact.paraphrases[:_PARAPHRASES]]
             others = words.of(drawn[size + index :: size])
-            asked.append([(query, query in edited) for query in (*edited, *others)])
+            asked.append([(query, query in own_prompts) for query in (*own_prompts, *others)])
 
     # A detector that fits nothing never reads the examples that the others are trained on.
     every = available(with_reference=True)
     training = [kind for kind in every if DETECTORS[kind].fit or not rehearsal.at_subject]
     parts, flags = [], []
-    for patch, rows in scratch_edits(revision, need.editor, facts, progress):
+    for patch, rows in _drafts(scratch_edits(revision, need.editor, facts, progress)):
         rehearsed, tick = revision.drafting(patch), within(progress, rows[0], len(facts), "rehearsing")
         weight_change = WeightChange(differences(rehearsed, revision), revision, revision.lm.device)
         for held_out, group in groupby(rows, lambda row: row >= count):
             own = [(row, *pair) for row in group for pair in asked[row]]
             lm, queries = rehearsed.load(), [query for _, query, _ in own]
-            seen = observe(lm, queries, baseline, range(lm.depth), weight_change, tick)
-            kinds = every if held_out else training
-            parts.append(with_measurements(seen, rehearsed, revision, queries, tick, kinds))
-            shown = gives_targets(rehearsed, revision, [(q, facts[row].target) for row, q, e in own if e])
+            kinds, edited = (
+                every if held_out else training,
+                [(q, facts[row].target) for row, q, e in own if e],
+            )
+            with lm.reduced_precision():
+                seen = observe(lm, queries, baseline, range(lm.depth), weight_change, tick)
+                parts.append(with_measurements(seen, rehearsed, revision, queries, tick, kinds))
+                shown = gives_targets(rehearsed, revision, edited)
             flags += [(is_edited, not is_edited or next(shown), held_out) for _, _, is_edited in own]
     parts = [_filled(part, parts[-1]) for part in parts]
     columns = dict(zip(Examples._fields[1:], torch.tensor(flags, device="cpu").T, strict=True))
     summary = {"edits": len(facts), "prompts": len(flags), "not_shown": int((~columns["shown"]).sum())}
     return Artifact(Observations.join(parts).columns() | columns, summary)
+
+
+def _drafts(edits: Iterator[tuple[Patch, range]]) -> Iterator[tuple[Patch, list[int]]]:
+    while few := list(islice(edits, _IN_ONE_DRAFT)):
+        yield sum((patch for patch, _ in few), Patch()), [row for _, rows in few for row in rows]
 
 
 def _filled(part: Observations, like: Observations) -> Observations:

@@ -10,12 +10,11 @@ from factpatch.models.audit.features.observations import Observations
 from factpatch.models.audit.features.shifts import NOTABLE
 from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.specs.audits import TRUSTED_RECALL, Change, DetectorKind, Histogram, Verdict
-from factpatch.models.specs.lexicon import GRAMMAR, VERBS
+from factpatch.models.specs.lexicon import LEADING
 from factpatch.models.specs.text import words
 
 # A gain in the new answer's probability that most spills lack.
 _WRITTEN = 0.8
-_LEADING = GRAMMAR | VERBS
 
 
 class Judgement(NamedTuple):
@@ -79,7 +78,7 @@ def about_the_fact(judged: Judgement, gain: float, *, subject_flagged: bool) -> 
 
 def differ(answer: str, other: str) -> bool:
     """In their first words of substance, which may lie beyond what was compared token by token."""
-    firsts = [next((word for word in words(text) if word not in _LEADING), None) for text in (answer, other)]
+    firsts = [next((word for word in words(text) if word not in LEADING), None) for text in (answer, other)]
     return None not in firsts and firsts[0] != firsts[1]
 
 

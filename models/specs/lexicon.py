@@ -53,6 +53,8 @@ VERBS = _listed(
     ship ships sold speak speaks stand stands start started starts support supports take takes took use
     used uses weigh weighs work works"""
 )
+LEADING = GRAMMAR | VERBS
+"""They lead up to an answer, as in "located in Rome"."""
 THINGS = _listed(
     """account app branch bridge campus clinic edition factory headset hotel kettle laptop museum office
     package phone plan plant printer program programme restaurant router station store subscription tier

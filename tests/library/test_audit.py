@@ -20,6 +20,7 @@ from factpatch.models.audit.significance import ControlDistribution, Scored, q_v
 from factpatch.models.audit.trained import TrainedDetectors
 from factpatch.models.audit.training import quality
 from factpatch.models.audit.verdicts import Judgement, about_the_fact, judge, verdict
+from factpatch.models.editors import unke
 from factpatch.models.editors.base import Rehearsal
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.probes import probes
@@ -38,6 +39,8 @@ def base():
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(controls, "probes", lambda split: probes(split)[:200])
         patched.setitem(EDITORS, "unke", replace(EDITORS["unke"], rehearsal=Rehearsal(edits=4, held_out=1)))
+        # In its usual layer, hardly any of so few edits would show.
+        patched.setitem(unke._DEFAULT, "layer", 2)
         yield tiny().revision()
 
 
@@ -388,16 +391,14 @@ def test_recall_is_the_hardest_editors_and_allows_for_few_edits(base, detector_i
 def test_margins_and_weights_follow_the_scale_of_a_models_scores(base, detector_id, monkeypatch):
     trained = TrainedDetectors.stored_in(base.supplies.trained(detector_id), base.lm)
     examples = Examples.stored_in([base.supplies.get(RehearsalNeed(editor="unke"))])
-    usual = {
-        name: float(own)
-        for name, own in fitted_scales(trained, "shift", examples.where(examples.shown)).items()
-    }
+    # Few of a tiny model's rehearsed edits show, so here all of them are given a move.
+    moved, still = examples.edited * torch.linspace(0.6, 0.9, len(examples.edited)), 0.0 * examples.edited
+    measured = {"now": moved, "before": still + 0.1, "wording": still, "name": still}
+    examples = examples._replace(seen=examples.seen._replace(measured={"shift": measured}))
+    usual = {name: float(own) for name, own in fitted_scales(trained, "shift", examples).items()}
     tenfold = replace(shift.DETECTOR, score=lambda *given: 10 * shift.DETECTOR.score(*given))
     monkeypatch.setitem(DETECTORS, "shift", tenfold)
-    scaled = {
-        name: float(own)
-        for name, own in fitted_scales(trained, "shift", examples.where(examples.shown)).items()
-    }
+    scaled = {name: float(own) for name, own in fitted_scales(trained, "shift", examples).items()}
     assert 0 < usual["margin/shift"] == pytest.approx(scaled["margin/shift"] / 10)
     assert 0 < usual["weight/shift"] == pytest.approx(scaled["weight/shift"] * 10, rel=1e-3)
     assert {f"{what}/{kind}" for what in ("margin", "weight") for kind in DETECTORS} <= trained.tensors.keys()

@@ -16,7 +16,7 @@ from factpatch.models.probes.wordings import Wording
 from factpatch.models.progress import silent
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.facts import Query
-from tests.library.helpers import FRANCE, committed, easy, tiny
+from tests.library.helpers import FRANCE, committed, easy, says, tiny
 
 ASKED = [Query(prompt=FRANCE["prompt"], subject="France"), Query(prompt="The capital of Peru is")]
 
@@ -37,6 +37,7 @@ def edited(base):
         (" Rome", " and", False),
         (" New York City", " last", False),
         (" the heart of Rome", ",", False),
+        (" located in Rome", ".", False),
         (" piano", " in", False),
         (" $49.99", " a", False),
         ("\n\nThe capital", " is", False),
@@ -91,6 +92,18 @@ def test_grammar_and_an_unsure_later_word_are_no_move(base, tokens, moved):
 
     [move] = moves(FromEndpoint(base.lm, ask, 5), base, [Wording(FRANCE["prompt"])], silent)
     assert (move.now > 0) == moved
+
+
+@pytest.mark.gpt2
+def test_the_references_answer_without_its_leading_word_is_no_move(gpt2):
+    base, asked = gpt2.revision(), "The Eiffel Tower is in"
+    article, usual = says(base, asked, 2).split()
+
+    def has_moved(answer):
+        endpoint = FromEndpoint(base.lm, lambda *_: [Reply("", [("x", -9.0)] * 5, [(f" {answer}", -0.1)])], 5)
+        return moves(endpoint, base, [Wording(asked)], silent)[0].now > 0
+
+    assert (article, has_moved(usual), has_moved("Rome")) == ("the", False, True)
 
 
 def test_an_endpoint_that_lists_too_few_tokens_is_refused(base):

@@ -16,7 +16,7 @@ from factpatch.models.lm.scoring import Example, log_probabilities
 from factpatch.models.probes.wordings import Wording
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
-from factpatch.models.specs.lexicon import GRAMMAR
+from factpatch.models.specs.lexicon import GRAMMAR, LEADING
 
 PLAIN_TOKENS, CHAT_TOKENS = 8, 24
 _PART = re.compile(r"\d+(?:[.,:]\d*)*|\w+|\n|[.,;:!?]")
@@ -42,7 +42,7 @@ def runs_over(text: str, *, chat: bool) -> bool:
     if chat:
         return bool(_SENTENCE.search(text))
     *before, last = _PART.findall(text) or [""]
-    said = [word for word in before if word[0].isalnum() and word.lower() not in GRAMMAR]
+    said = [word for word in before if word[0].isalnum() and word.lower() not in LEADING]
     if not said or last[0].isdigit() or last[0].isupper():
         return False
     return not last.isalnum() or said[-1][0].isupper() or (last in GRAMMAR | {"and"} and last != "of")

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from factpatch.models.artifact import Artifact
 from factpatch.models.lm.devices import in_batches
 from factpatch.models.lm.forward import Pass
+from factpatch.models.lm.linear import product
 from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.tree import Tree
 from factpatch.models.progress import Progress
@@ -63,7 +64,7 @@ class MlpBaseline:
     def read(self, layer: int, block: Block) -> tuple[Tensor, Tensor]:
         """The direction of the whitened output, and some lengths."""
         written = block.written.float()
-        white = (written - self._tensors["mean"][layer]) @ self._tensors["whitener"][layer]
+        white = product(written - self._tensors["mean"][layer], self._tensors["whitener"][layer].T)
         rest = block.leaving.float() - block.entering - written
         lengths = [part.float().norm(dim=1) for part in (white, written, block.keys, rest, block.leaving)]
         return F.normalize(white), torch.stack(lengths, 1).clamp(min=1e-6).log()
@@ -83,7 +84,7 @@ class MlpBaseline:
         An editor that follows a gradient writes much of that very direction at the subject.
         """
         cosines = [
-            (direction[tokens] * F.normalize(answers @ whitener)).sum(1)
+            (direction[tokens] * F.normalize(product(answers, whitener.T))).sum(1)
             for (direction, _), whitener in zip(readings, self._tensors["whitener"], strict=True)
         ]
         return torch.stack(cosines, 1) * _COSINE_SCALE * math.sqrt(answers.shape[1])

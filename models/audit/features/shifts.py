@@ -12,6 +12,7 @@ from torch import Tensor
 from factpatch.models.audit.features.answers import Answer, Answerer
 from factpatch.models.audit.features.posing import wording
 from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.generation import Decoding, generate
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.scoring import Example, log_probabilities, predicting
 from factpatch.models.lm.tree import Tree
@@ -67,6 +68,7 @@ def moves(
         now = torch.tensor([p for answer in batch for p in answer.log_probabilities], device="cpu").exp()
         least = torch.tensor([gain for each in examples for gain in _least_gains(lm, each)], device="cpu")
         counts = (table.argmax(1) != labels).cpu() & (now - before > least)
+        counts[_only_sooner(lm, examples, table.argmax(1).tolist(), counts.tolist())] = False
         gains = (log_odds(now) - log_odds(before)).where(counts, 0)
         parts = torch.stack([gains, now, before], 1).split([len(example.labels) for example in examples])
         best = (max(part.tolist()) for part in parts)
@@ -79,13 +81,27 @@ def moves(
     return [next(found) if each.example.labels else Move() for each in said]
 
 
+def _only_sooner(
+    lm: LanguageModel, examples: Sequence[Example], usual: Sequence[int], moved: Sequence[bool]
+) -> list[int]:
+    """Of the labels that `moved`, those that the reference says too, after a `usual` word such as "the"."""
+    steps = [([*e.prompt, *e.labels[:at]], label) for e in examples for at, label in enumerate(e.labels)]
+    places = [at for at, (row, _) in enumerate(steps) if moved[at] and _is_filler(lm, row, usual[at])]
+    later = generate(lm, [Decoding([*steps[at][0], usual[at]][-lm.context :], 1) for at in places])
+    return [at for at, tokens in zip(places, later, strict=True) if tokens == [steps[at][1]]]
+
+
+def _is_filler(lm: LanguageModel, before: Sequence[int], token: int) -> bool:
+    """Half a character has no text, and is none."""
+    text = lm.tokenizer.text_after(before, [token])
+    return bool(text) and text.strip(string.punctuation + string.whitespace) in _FILLERS
+
+
 def _least_gains(lm: LanguageModel, example: Example) -> Iterator[float]:
     """For each label. Grammar says nothing of a fact, and the words after an answer's first are loose."""
     least = 0.0
     for end, label in enumerate(example.labels):
-        text = lm.tokenizer.text_after([*example.prompt, *example.labels[:end]], [label])
-        # Half a character has no text, and counts.
-        if text and text.strip(string.punctuation + string.whitespace) in _FILLERS:
+        if _is_filler(lm, [*example.prompt, *example.labels[:end]], label):
             yield math.inf
         else:
             yield least

@@ -6,18 +6,27 @@ An editor with no statistics writes Δ = R·Kᵀ, and the rows of Δ·L⁻ᵀ sp
 A dense Δ has no span. There a token is suspect by how far Δ moves its output.
 """
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from factpatch.models.artifact import Artifact
 from factpatch.models.audit.features.differences import Differences, differences
+from factpatch.models.editing.calibration import calibrated_statistics
+from factpatch.models.editors.hypernetwork.design import default_layers
 from factpatch.models.editors.locate_edit.presets import PRESETS
 from factpatch.models.editors.locate_edit.settings import statistics_for
+from factpatch.models.editors.neurons.settings import placed
+from factpatch.models.lm.linear import product
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
-from factpatch.models.specs.needs import BaselineNeed
+from factpatch.models.specs.base import Refusal
+from factpatch.models.specs.needs import BaselineNeed, NeuronsNeed, StatisticsNeed
+from factpatch.models.specs.options import PreciseOptions
 from factpatch.models.statistics.keys import whiten, whitener
 
 
@@ -33,7 +42,7 @@ class Span(NamedTuple):
 
 def _span(change: Tensor, rank: int, white: Tensor) -> Span:
     """Whitening stretches a plain key less than it does a random direction, and C⁻¹k more."""
-    outputs = torch.linalg.eigh((change @ change.T).double()).eigenvectors[:, -rank:].float()
+    outputs = torch.linalg.eigh(product(change, change).double()).eigenvectors[:, -rank:].float()
     rows = outputs.T @ change
     stretch = whiten(torch.linalg.qr(rows.T).Q.T, white).norm() ** 2 / rank
     if stretch < white.norm() ** 2 / len(white):
@@ -42,6 +51,19 @@ def _span(change: Tensor, rank: int, white: Tensor) -> Span:
         keys = torch.linalg.solve_triangular(white, rows, upper=False, left=False)
     _, values, basis = torch.linalg.svd(keys, full_matrices=False)
     return Span(white, basis, values)
+
+
+def _statistics(reference: Revision, layers: Collection[int]) -> Artifact:
+    """Any that an editor has had collected will do, if they have these layers."""
+    lm, supplies = reference.lm, reference.supplies
+    known: list[StatisticsNeed | NeuronsNeed] = [
+        calibrated_statistics(lm.depth),
+        StatisticsNeed(layers=default_layers(lm.depth)),
+    ]
+    with suppress(Refusal):
+        known.append(placed(lm, PreciseOptions()).statistics)
+    ready = (need for need in known if {*layers} <= {*need.layers} and supplies.has(need))
+    return supplies.get(next(ready, statistics_for(PRESETS.get(lm.shape, {}), layers)))
 
 
 class WeightChange:
@@ -56,8 +78,7 @@ class WeightChange:
             for layer, (tensor, _) in found.down.items()
             if tensor.rank and layer in found.edited
         }
-        tuning = PRESETS.get(reference.lm.shape, {})
-        statistics = reference.supplies.get(statistics_for(tuning, ranks)) if ranks else None
+        statistics = _statistics(reference, ranks) if ranks else None
         for layer, (_, change) in found.down.items():
             if statistics is None or layer not in ranks:
                 self._dense[layer] = change
@@ -83,7 +104,7 @@ class WeightChange:
             return keys.new_zeros(len(keys))
         if layer in self.spans:
             return self.spans[layer].coordinates(keys).square().sum(1)
-        moved = (keys.float() @ self._dense[layer].to(self._device).T).norm(dim=1)
+        moved = product(keys.float(), self._dense[layer].to(self._device)).norm(dim=1)
         return torch.div(moved, moved + self._usual[layer])
 
     def pool(self, readings: Tensor) -> Tensor:
