@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     worker_host: str = "127.0.0.1"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    prepare: bool = True
     threads: PositiveInt | None = None
     model_memory_gb: PositiveFloat | None = None
     artifact_memory_gb: PositiveFloat | None = None

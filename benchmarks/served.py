@@ -46,20 +46,26 @@ class Served(Client):
 
 def variables(folder: Path, **settings: object) -> Variables:
     """The environment of a process with these settings, and none of the caller's own."""
-    own = {"data_dir": folder, "port": 0, "log_level": "warning"} | settings
+    own = {"data_dir": folder, "port": 0, "log_level": "warning", "prepare": False} | settings
     outside = {name: "" for name in os.environ if name.startswith(PREFIX)}
     return outside | {PREFIX + name.upper(): str(value) for name, value in own.items()}
 
 
 @contextmanager
-def served(folder: Path, models: Mapping[str, object] | None = None, **settings: object) -> Iterator[Served]:
+def served(
+    folder: Path,
+    models: Mapping[str, object] | None = None,
+    outside: Variables | None = None,
+    **settings: object,
+) -> Iterator[Served]:
     """`factpatch serve` on a data folder, once each model (a name and its source) is registered.
 
     Settings go by their names, such as `workers=1` or `threads=2`. With `workers=0` nothing is waited for.
+    `outside` has further environment variables.
     """
     flags = [f"--model={name}={source}" for name, source in (models or {}).items()]
     with (
-        servers.gateway(["serve", *flags], variables(folder, **settings)) as (process, url),
+        servers.gateway(["serve", *flags], variables(folder, **settings) | (outside or {})) as (process, url),
         Served(url, process.pid) as service,
     ):
         if settings.get("workers") != 0:

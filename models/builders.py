@@ -5,6 +5,7 @@ from factpatch.models.audit.controls import build_controls
 from factpatch.models.audit.features.baseline import build_baseline
 from factpatch.models.audit.rehearsal import build_rehearsal
 from factpatch.models.audit.training import build_detector, build_labelled_detector
+from factpatch.models.editing.auto import prepare
 from factpatch.models.editing.calibration import build_calibration
 from factpatch.models.editors.hypernetwork.training import train_hypernetwork
 from factpatch.models.lm.devices import return_free_memory
@@ -19,6 +20,7 @@ from factpatch.models.specs.needs import (
     LabelledDetectorNeed,
     Need,
     NeuronsNeed,
+    PreparationNeed,
     RehearsalNeed,
     SamplesNeed,
     SensitivityNeed,
@@ -57,6 +59,8 @@ def build(
                 return build_tag_head(need, revision, progress)
             case WordingsNeed():
                 return build_wordings(need, revision, progress)
+            case PreparationNeed():
+                return prepare(revision)
             case CalibrationNeed():
                 return build_calibration(revision, progress)
             case BaselineNeed():

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from factpatch.app.process import every, outliving_faults
 from factpatch.app.schemas.jobs import Step
-from factpatch.app.store import claims, jobs
+from factpatch.app.store import builds, claims, jobs
 from factpatch.app.store.claims import Claim
 from factpatch.app.store.tables import JobRow, now
 from factpatch.workers.loaded import DOWNLOADING
@@ -41,6 +41,7 @@ class Attempt:
         self._renewed = time.monotonic()
         self._stall_at = self._renewed + worker.settings.stall_seconds
         self._stop_by = math.inf
+        self._gives_way = False
 
     def watched(self) -> AbstractContextManager[None]:
         return every(_TICK_SECONDS, self._watch)
@@ -55,7 +56,7 @@ class Attempt:
         # A download reports no steps, and has timeouts of its own.
         patience = math.inf if stage == DOWNLOADING else self.worker.settings.stall_seconds
         self._stall_at = time.monotonic() + patience
-        if self._stop_by < math.inf or self.worker.stopping.is_set():
+        if self._stop_by < math.inf or self._gives_way or self.worker.stopping.is_set():
             raise Interrupted
 
     @contextmanager
@@ -116,7 +117,9 @@ class Attempt:
                 "stalled", lambda session, job: claims.lose(session, job, "it stopped making progress")
             )
         with self.worker.store.write() as session:
-            self._renew(session)
+            job = self._renew(session)
+            is_preparing = job is not None and builds.is_preparing(job)
+            self._gives_way = is_preparing and claims.has_foreground_work(session, self.worker.taker)
 
     def _exit(self, cause: str, settlement: Settlement, code: int = 1) -> None:
         """A thread cannot be stopped from outside, so the whole process goes."""

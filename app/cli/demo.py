@@ -44,7 +44,7 @@ def demo(
 
     name = "demo-" + re.sub(r"[^A-Za-z0-9.-]", "-", PurePath(model).name)[:50]
     how = tuning(method, options, checks)
-    own = {"host": "127.0.0.1", "port": 0, "workers": 2, "log_level": "warning"}
+    own = {"host": "127.0.0.1", "port": 0, "workers": 2, "prepare": False, "log_level": "warning"}
     settings = Settings(**given(data_dir=data_dir, model=[f"{name}={model}"], **own))
     start_logging(settings.log_level)
     with running(settings) as url, Client(url) as client:

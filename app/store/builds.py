@@ -16,6 +16,7 @@ from factpatch.models.specs.needs import (
     HypernetworkNeed,
     LabelledDetectorNeed,
     Need,
+    PreparationNeed,
 )
 
 _LABELS = {
@@ -24,6 +25,7 @@ _LABELS = {
     "neurons": "collecting neuron statistics",
     "tag_head": "training an attention head",
     "wordings": "reading wordings",
+    "preparation": "preparing for edits",
     "calibration": "calibrating the editors",
     "sensitivity": "measuring sensitivity",
     "baseline": "measuring the model on ordinary text",
@@ -59,8 +61,31 @@ def wait_for_need(session: Session, job: JobRow, need: Need, weights: Weights) -
         claims.release(session, job)
         return
     underway = jobs.matching(slot=_slot(need, weights)).where(jobs.is_active, ~JobRow.cancel_requested)
-    builder = session.scalar(underway.order_by(JobRow.seq)) or _add(session, need, weights, implicit=True)
+    builder = session.scalar(underway.order_by(JobRow.seq))
+    if builder is None:
+        builder = _add(session, need, weights, implicit=True, background=is_preparing(job))
+    elif not is_preparing(job):
+        _hasten(session, builder.id)
     claims.release(session, job, waiting_for=builder.id)
+
+
+def prepare(session: Session, model: str) -> None:
+    """Queues what the model's first edit would wait for, behind all other work."""
+    need, weights = PreparationNeed(), lineage.weights(session, model, 0)
+    if not find(session, need, weights):
+        _add(session, need, weights, implicit=False, background=True)
+
+
+def is_preparing(job: JobRow) -> bool:
+    """Whether it makes something that nobody waits for yet."""
+    return job.background and job.kind == "build"
+
+
+def _hasten(session: Session, id: str) -> None:
+    for job in filter(is_preparing, jobs.locked(session, JobRow.id == id)):
+        job.background = False
+        if job.waiting_for:
+            _hasten(session, job.waiting_for)
 
 
 def wait_for_job(session: Session, job: JobRow, other: str) -> None:
@@ -106,8 +131,11 @@ def commit(session: Session, job: JobRow, base: str, result: BuildResult) -> Non
     jobs.succeed(session, job, result)
 
 
-def _add(session: Session, need: Need, weights: Weights, *, implicit: bool) -> JobRow:
+def _add(
+    session: Session, need: Need, weights: Weights, *, implicit: bool, background: bool = False
+) -> JobRow:
     columns: dict[str, object] = {"kind": "build", "label": _LABELS.get(need.kind, f"making the {need.kind}")}
+    columns["background"] = background
     if isinstance(need, HypernetworkNeed):
         columns = {
             "kind": "hypernetwork",

@@ -6,8 +6,11 @@ UnKE takes MEMIT's place on a model that has no matrix for it.
 from collections.abc import Callable
 from typing import Literal
 
+from factpatch.models.artifact import Artifact
+from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.architectures import UNSUPPORTED_EDITOR
 from factpatch.models.lm.patch import Patch
+from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.edits import EditReport
 
@@ -20,6 +23,18 @@ UNABLE = {
     "too-few-layers": "needs a deeper model.",
     UNSUPPORTED_EDITOR: "does not fit this model's structure.",
 }
+
+
+def prepare(revision: Revision) -> Artifact:
+    """Asks for all that a first edit would wait for. The summary names the editor that it would take."""
+    for editor in (EDITORS["precise"], EDITORS["memit"], EDITORS["unke"]):
+        try:
+            editor.resolve(revision, editor.options())
+            break
+        except Refusal as refusal:
+            if refusal.code not in UNABLE:
+                raise
+    return Artifact({}, {"editor": editor.name})
 
 
 def best_try(attempt: Callable[[Try], Outcome], *, retry: bool) -> Outcome:

@@ -1,5 +1,6 @@
 """Choosing ROME's and MEMIT's layers and scales for a model that has no preset, by trial on the probe set."""
 
+import math
 import random
 from collections.abc import Sequence
 from statistics import fmean
@@ -30,17 +31,22 @@ from factpatch.models.verify.counterfact import preferences
 FACTS = 16
 _DEPTHS = (0.17, 0.27, 0.4)
 SPAN = 5
-_CLAMPS = (0.5, 0.8, 1.3)
+_CLAMPS = (0.8, 1.3, 0.5)
 # λ as a share of d_k, which is about kᵀC⁻¹k for an ordinary key.
 _PRESERVATIONS = (0.25, 0.0625)
 _TEXT_TOKENS = 384
 # A request may be much larger than the trial, and harm grows with its size.
 _LOCALITY_WEIGHT = 2
 _DRIFT_WEIGHT = 15
+# A merit beyond which further trials have gained nothing on the models that were measured.
+_GOOD_ENOUGH = 0.75
 
 
 def build_calibration(revision: Revision, progress: Progress) -> Artifact:
-    """The layer is chosen first, then the clamp, then λ, each with the best of the others so far."""
+    """The layer is chosen first, then the clamp, then λ, each with the best of the others so far.
+
+    It stops at the first trial that is good enough.
+    """
     lm = revision.lm
     tops, statistics = _tops(lm.depth), calibrated_statistics(lm.depth)
     revision.supplies.get(statistics)
@@ -64,6 +70,8 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
 
     def trial(top: int, clamp: float, share: float) -> float:
         if (top, clamp, share) not in trials:
+            if any(each["merit"] >= _GOOD_ENOUGH for each in trials.values()):
+                return -math.inf
             tuning = {"layers": _layers(top), "clamp": clamp, "preservation": share * lm.key_width}
             settings = LocateEditSettings(
                 **DEFAULTS | tuning, descent="natural", history=False, statistics=statistics, seed=0
@@ -92,7 +100,7 @@ def build_calibration(revision: Revision, progress: Progress) -> Artifact:
             trials[top, clamp, share] = {"settings": tuning, **scores, "merit": merit}
         return float(trials[top, clamp, share]["merit"])
 
-    top = max(tops, key=lambda top: trial(top, _CLAMPS[1], _PRESERVATIONS[0]))
+    top = max(tops, key=lambda top: trial(top, _CLAMPS[0], _PRESERVATIONS[0]))
     clamp = max(_CLAMPS, key=lambda clamp: trial(top, clamp, _PRESERVATIONS[0]))
     share = max(_PRESERVATIONS, key=lambda share: trial(top, clamp, share))
     memit = trials[top, clamp, share]["settings"]

@@ -83,6 +83,12 @@ class WordingsNeed(BaseNeed):
     form: Literal["plain", "chat"]
 
 
+class PreparationNeed(BaseNeed):
+    """Nothing of its own: it is met once the default editor has all its artifacts."""
+
+    kind: Literal["preparation"] = "preparation"
+
+
 class CalibrationNeed(BaseNeed):
     """Layers and scales for a model that has no preset."""
 
@@ -99,6 +105,7 @@ class RehearsalNeed(BaseNeed):
     """What the model shows after one editor has written probe facts into a scratch copy."""
 
     for_each_detector: ClassVar[bool] = True
+    recipe: ClassVar[int] = 2
     kind: Literal["rehearsal"] = "rehearsal"
     editor: EditorName
     seed: Seed = 0
@@ -118,6 +125,7 @@ class DetectorOptions(BaseNeed):
 class DetectorNeed(DetectorOptions):
     """A detector that learns by rehearsal."""
 
+    recipe: ClassVar[int] = 2
     kind: Literal["detector"] = "detector"
     editors: Annotated[list[EditorName], Field(min_length=1), AfterValidator(lambda v: sorted(set(v)))] = (
         Field(default=sorted(EDITOR_NAMES))
@@ -145,6 +153,7 @@ class ControlsNeed(BaseNeed):
 
     per_revision: ClassVar[bool] = True
     for_each_detector: ClassVar[bool] = True
+    recipe: ClassVar[int] = 2
     kind: Literal["controls"] = "controls"
     layer: NonNegativeInt
     """The block whose output is kept."""
@@ -177,6 +186,7 @@ Need = Annotated[
     | NeuronsNeed
     | TagHeadNeed
     | WordingsNeed
+    | PreparationNeed
     | CalibrationNeed
     | BaselineNeed
     | RehearsalNeed

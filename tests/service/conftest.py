@@ -16,6 +16,7 @@ def _no_outside_settings():
     with pytest.MonkeyPatch.context() as patch, dead_end() as nowhere:
         for name in [*Settings.model_fields, "url"]:
             patch.delenv(PREFIX + name.upper(), raising=False)
+        patch.setenv(f"{PREFIX}PREPARE", "false")
         confine(patch, nowhere)
         yield
 
