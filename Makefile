@@ -27,6 +27,7 @@ lint: $(INSTALLED)
 # DATA=FOLDER takes the public benchmark records in place of the probe set's facts.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python -m benchmarks.waits $(if $(DATA),--data "$(DATA)")
 	$(BIN)/python -m benchmarks.overhead --model openai-community/gpt2 --only embedded --jobs 12
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data "$(DATA)")
 

@@ -1,4 +1,4 @@
-"""The papers' editors on five data sets. Each finished cell is kept, so a run that is stopped goes on.
+"""The editors and the prompt baseline, on five data sets. Finished cells are kept, so a stopped run goes on.
 
 ROME and MEND edit one fact a copy, UnKE four passages, and the others all the records at once. No gates.
 """
@@ -19,7 +19,7 @@ from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.evaluations import Estimate, EvaluationReport, EvaluationSpec, Metric
 from factpatch.models.specs.needs import HypernetworkNeed
 
-EDITORS = ["rome", "memit", "mend", "malmen", "unke"]
+EDITORS = ["rome", "memit", "mend", "malmen", "unke", "precise", "lora", "finetune", "prompt"]
 
 
 class Benchmark(NamedTuple):
@@ -59,7 +59,7 @@ BENCHMARKS = {
         "multiple_choice",
         "factscore",
         True,
-        editors=("unke",),
+        editors=("unke", "prompt"),
     ),
 }
 
@@ -132,7 +132,7 @@ def main() -> None:
     arguments.add_argument(
         "--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for KEBench and UnKEBench"
     )
-    arguments.add_argument("--records", type=int, default=20)
+    arguments.add_argument("--records", type=int, default=50)
     arguments.add_argument("--datasets", nargs="+", default=list(BENCHMARKS), choices=BENCHMARKS)
     arguments.add_argument("--editors", nargs="+", default=EDITORS, choices=EDITORS)
     arguments.add_argument(

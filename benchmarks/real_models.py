@@ -4,8 +4,6 @@ A chat model gets zsRE's questions, in chat. Any other gets CounterFact's statem
 as its reference, and is also asked about as many records that were not edited.
 """
 
-import time
-
 from benchmarks import records
 from benchmarks.common import open_model, parser, percent, report
 from benchmarks.kept_edits import drawn_facts, query_of
@@ -25,7 +23,6 @@ def main() -> None:
     dataset = records.zsre if base.lm.tokenizer.has_chat else records.counterfact
     facts, unedited, _ = drawn_facts(dataset(args.data)[args.start :], args.records)
 
-    began = time.perf_counter()
     result, patch = edit(base, EditSpec(facts=[Fact(**dict(fact) | {"neighbors": []}) for fact in facts]))
     if patch is None:
         raise RuntimeError(result.reason)
@@ -35,12 +32,10 @@ def main() -> None:
         "form": ", ".join(sorted({str(fact.form) for fact in result.facts})),
         "hold": percent([fact.status == "held" for fact in result.facts]),
         "paraphrases": percent([result.generalisation or 0]),
-        "edit, s": round(time.perf_counter() - began),
     }
     print(row, *result.warnings, sep="\n", flush=True)
 
     held = [fact for fact, own in zip(facts, result.facts, strict=True) if own.status == "held"]
-    began = time.perf_counter()
     spec = AuditSpec(facts=[query_of(fact.prompt, fact) for fact in (*held, *unedited)])
     found = audit(supplies.after(base, result, patch), spec, base).facts
     for each in found:
@@ -50,7 +45,6 @@ def main() -> None:
         "caught": percent(flagged[: len(held)]),
         "false alarms": percent(flagged[len(held) :]),
         "stated recall": percent([found[0].recall]),
-        "audit, s": round(time.perf_counter() - began),
     }
     report("real-models", args, [row])
 

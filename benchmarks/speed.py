@@ -12,14 +12,17 @@ import torch
 
 from benchmarks import plain, records, workloads
 from benchmarks.common import Row, open_model, parser, percent, report
+from benchmarks.matrix_rate import matrix_rate, operations
 from benchmarks.plain_unke import plain_unke
 from benchmarks.served import UNGATED, Served, served
+from factpatch.models.editing.edit import edit
 from factpatch.models.editing.routing import route
 from factpatch.models.editors.locate_edit.subjects import gather_subjects
 from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.local import LocalSupplies
+from factpatch.models.specs.edits import EditSpec
 from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.options import OPTIONS
 from factpatch.models.statistics.keys import cholesky
@@ -40,6 +43,8 @@ SINGLE_VECTOR = {
     "retries": 0,
 }
 _FORWARD_BATCH = 64
+_PLAIN: dict[str, float] = {}
+"""Seconds a fact, by method, once this run has measured them."""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -94,14 +99,29 @@ def time_plain(supplies: LocalSupplies, method: str, facts: Sequence[Fact]) -> f
 
 
 def solved(method: str, service: Served, supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]:
+    """The precise editor is set against plain MEMIT."""
     *facts, spare = workloads.facts(args.data, 101)
     timed_edit(service, [spare], method)
-    requests = [facts] if method == "memit" else [[fact] for fact in facts[: args.baseline]]
+    requests = [[fact] for fact in facts[: args.baseline]] if method == "rome" else [facts]
     results, times = zip(*(timed_edit(service, request, method) for request in requests), strict=True)
     count, held = sum(map(len, requests)), sum(result["counts"]["held"] for result in results)
-    slow = time_plain(supplies, method, facts[: args.baseline]) / args.baseline
+    baseline = "memit" if method == "precise" else method
+    if baseline not in _PLAIN:
+        _PLAIN[baseline] = time_plain(supplies, baseline, facts[: args.baseline]) / args.baseline
     work = f"{method}, {len(requests[0])} a request, per fact"
-    yield _row(work, slow, sum(times) / count, f"{held} of {count} hold")
+    row = _row(work, _PLAIN[baseline], sum(times) / count, f"{held} of {count} hold")
+    yield {**row, "of the matrix rate, %": share_of_rate(supplies, method, spare, requests, sum(times))}
+
+
+def share_of_rate(
+    supplies: LocalSupplies, method: str, spare: Fact, requests: Sequence[Sequence[Fact]], taken: float
+) -> int:
+    """The same requests run again in this process, where their products can be counted."""
+    base, specs = supplies.revision(), [EditSpec(facts=records.bare([*f]), method=method) for f in requests]
+    edit(base, EditSpec(facts=records.bare([spare]), method=method))
+    return round(
+        100 * operations(lambda: [edit(base, spec) for spec in specs]) / taken / matrix_rate(base.lm)
+    )
 
 
 def single_vector(service: Served, supplies: LocalSupplies, args: argparse.Namespace) -> Iterator[Row]:
@@ -157,6 +177,7 @@ def audits(service: Served, supplies: LocalSupplies, args: argparse.Namespace) -
 PARTS = {
     "memit": partial(solved, "memit"),
     "rome": partial(solved, "rome"),
+    "precise": partial(solved, "precise"),
     "unke": single_vector,
     "audit": audits,
 }
