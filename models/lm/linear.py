@@ -121,7 +121,7 @@ class Projection(nn.Module):
         return cast(Tensor, _PackedProduct.apply(x, self))  # type: ignore[no-untyped-call]
 
     def _biased(self, output: Tensor) -> Tensor:
-        return output if self.bias is None else output.add_(self.bias)
+        return output if self.bias is None else output + self.bias
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_operands": {}, "gain": None}

@@ -28,3 +28,9 @@ def test_upper_products_add_up_to_the_second_moment():
     for part in keys.split(11):
         add_upper_product(total, part)
     torch.testing.assert_close(mirrored(total), keys.T @ keys)
+
+
+def test_a_matrix_in_training_gets_a_gradient_and_so_does_its_bias():
+    weight, bias = torch.ones(3, 5, requires_grad=True), torch.zeros(5, requires_grad=True)
+    linear.Projection(weight, bias, transposed=True, copies=True)(torch.ones(1, 2, 3)).sum().backward()
+    assert (weight.grad.unique().tolist(), bias.grad.unique().tolist()) == ([2], [2])
