@@ -12,13 +12,13 @@ from typing import Literal
 from torch import Tensor
 
 from factpatch.models.editors.base import Editor, Rehearsal, given
+from factpatch.models.editors.lessons.answers import Answer, answers_of
+from factpatch.models.editors.lessons.wordings import Wordings
 from factpatch.models.editors.neurons.settings import placed
 from factpatch.models.editors.search.goals import Goal, Row
 from factpatch.models.editors.search.target import SearchSettings, search
 from factpatch.models.editors.training.anchors import near_and_far
-from factpatch.models.editors.training.answers import Answer, answers_of
 from factpatch.models.editors.training.block import BlockSettings, Lesson, train_block, trainable
-from factpatch.models.editors.training.wordings import Wordings
 from factpatch.models.lm.forms import example_of
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.patch import Patch

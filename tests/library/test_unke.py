@@ -6,8 +6,8 @@ import pytest
 
 from factpatch.models.editing.edit import edit
 from factpatch.models.editors import unke
-from factpatch.models.editors.training.answers import OPENING, answers_of
-from factpatch.models.editors.training.wordings import Wordings
+from factpatch.models.editors.lessons.answers import OPENING, answers_of
+from factpatch.models.editors.lessons.wordings import Wordings
 from factpatch.models.probes.passages import sentence_starts
 from factpatch.models.specs.edits import NO_GATES, EditSpec
 from factpatch.models.specs.facts import WrittenFact

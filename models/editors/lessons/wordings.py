@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from factpatch.models.editors.lessons.answers import OPENING, Answer
 from factpatch.models.editors.search.goals import Row
-from factpatch.models.editors.training.answers import OPENING, Answer
 from factpatch.models.lm.forms import in_chat, prompt_of
 from factpatch.models.probes.passages import much_alike, question_about
 from factpatch.models.probes.rewording import roughen
