@@ -117,7 +117,3 @@ def _inverted(lower: Tensor) -> Tensor:
         lower, torch.eye(len(lower), device=lower.device), upper=False
     )
     return inverse
-
-
-def whiten(keys: Tensor, white: Tensor) -> Tensor:
-    return product(keys, white)

@@ -27,7 +27,7 @@ from factpatch.models.revision import Revision
 from factpatch.models.specs.base import Refusal
 from factpatch.models.specs.needs import BaselineNeed, NeuronsNeed, StatisticsNeed
 from factpatch.models.specs.options import PreciseOptions
-from factpatch.models.statistics.keys import whiten, whitener
+from factpatch.models.statistics.keys import whitener
 
 
 class Span(NamedTuple):
@@ -37,16 +37,16 @@ class Span(NamedTuple):
 
     def coordinates(self, keys: Tensor) -> Tensor:
         """[keys, rank]. The square of a row's length is that key's share."""
-        return F.normalize(whiten(keys.float(), self.white)) @ self.basis.T
+        return F.normalize(product(keys.float(), self.white)) @ self.basis.T
 
 
 def _span(change: Tensor, rank: int, white: Tensor) -> Span:
     """Whitening stretches a plain key less than it does a random direction, and C⁻¹k more."""
     outputs = torch.linalg.eigh(product(change, change).double()).eigenvectors[:, -rank:].float()
     rows = outputs.T @ change
-    stretch = whiten(torch.linalg.qr(rows.T).Q.T, white).norm() ** 2 / rank
+    stretch = product(torch.linalg.qr(rows.T).Q.T, white).norm() ** 2 / rank
     if stretch < white.norm() ** 2 / len(white):
-        keys = whiten(rows, white)
+        keys = product(rows, white)
     else:
         keys = torch.linalg.solve_triangular(white, rows, upper=False, left=False)
     _, values, basis = torch.linalg.svd(keys, full_matrices=False)

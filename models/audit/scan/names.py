@@ -18,13 +18,13 @@ from torch.nn import functional as F
 
 from factpatch.models.audit.features.weight_change import Span, WeightChange
 from factpatch.models.lm.devices import in_batches
+from factpatch.models.lm.linear import product
 from factpatch.models.lm.model import LanguageModel, hooked
 from factpatch.models.lm.scoring import Example, predicting
 from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import lines, statement_starts
 from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
-from factpatch.models.statistics.keys import whiten
 
 Name = tuple[int, ...]
 
@@ -253,7 +253,7 @@ class _Search:
         noted = dict[int, Tensor]()
 
         def note(layer: int, keys: Tensor, _: Tensor) -> None:
-            noted[layer] = F.normalize(whiten(keys[at].float(), self._spans[layer].white))
+            noted[layer] = F.normalize(product(keys[at].float(), self._spans[layer].white))
 
         with hooked({self._lm.down(layer): partial(note, layer) for layer in self._spans}):
             yield noted
