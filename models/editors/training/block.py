@@ -162,7 +162,9 @@ def _trained(
 ) -> dict[str, Tensor]:
     """Each step takes a wording of one group of facts, and a batch of each pool."""
     layer, block = settings.layer, copy.deepcopy(lm.blocks[settings.layer]).float()
-    trained = {name: p.requires_grad_() for name, p in trainable(lm, block, settings.modules).items()}
+    # An adapter holds only changes of matrices, so a fact must not rest on norms and biases.
+    found = trainable(lm, block, settings.modules).items()
+    trained = {name: p.requires_grad_() for name, p in found if settings.plain_adam or p.ndim == 2}
     if settings.plain_adam:
         optimiser = WhitenedAdam(dict.fromkeys(trained.values(), settings.block_rate), {}, 0.999)
     else:
