@@ -164,6 +164,7 @@ class ControlsNeed(BaseNeed):
 
 
 class HypernetworkNeed(BaseNeed):
+    recipe: ClassVar[int] = 2
     kind: Literal["hypernetwork"] = "hypernetwork"
     method: HypernetworkMethod
     dataset: Text | None = None
