@@ -78,7 +78,7 @@ class UnkeSettings(SearchSettings, BlockSettings):
     rewordings: int
     questions: int = 0
     reserve: float = 1
-    """The block is trained towards so many times a passage's δ, since one weak token derails it."""
+    """The block is trained towards so many times δ. Other wordings get only a part of it."""
     anchors: int = 0
     """For each fact, about how many prompts of each sort have their answers held in place."""
     corpus: str | None
@@ -143,10 +143,7 @@ def train_on_deltas(
     lessons, openings = [], list[Lesson]()
     for fact, found in zip(facts, deltas, strict=True):
         whole, *later = _answers(lm, fact, settings)
-        made, delta = (
-            Wordings(revision, fact, rng),
-            found * (settings.reserve if is_passage(fact.target) else 1),
-        )
+        made, delta = Wordings(revision, fact, rng), found * settings.reserve
         rows = [made.given(whole), *(made.rough(whole) for _ in range(settings.rewordings))]
         lessons.append(_lessons(lm, rows + [made.asking_for(each, None) for each in later], delta, settings))
         if later:
