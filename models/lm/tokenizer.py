@@ -24,6 +24,7 @@ _DATE_MACRO = (
     "{% for code in date_parts %}{% set date.text = date.text.replace(code, date_parts[code]) %}{% endfor %}"
     "{{ date.text }}{% endmacro %}\n"
 )
+_CLOSING_MARKS = ")]\"'”’».!?"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Prompt:
     def token_at(self, character: int) -> int:
         """The last token that holds this character of the user's words, or a byte of it."""
         return max(i for i, start in enumerate(self.starts) if start <= self.offset + character or i == 0)
+
+    def subject_token(self, start: int, end: int) -> int:
+        """Where the subject between these characters is edited: its last token, but for closing marks.
+
+        Those merge with what follows. ")?" is one token, and its key is much like any question's end.
+        """
+        subject = self.text[self.offset + start : self.offset + end]
+        return self.token_at(start + len(subject.rstrip(_CLOSING_MARKS) or subject) - 1)
 
 
 class Tokenizer:

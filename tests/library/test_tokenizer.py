@@ -37,6 +37,16 @@ def test_a_character_is_found_at_its_last_byte():
     assert tokenizer().plain("长城位于").token_at(1) == 5
 
 
+@pytest.mark.parametrize(
+    ("subject", "read"), [("Kete (SS-9)", "Kete (SS-9"), ("Up?", "Up"), ("C++", "C++"), ("!!!", "!!!")]
+)
+def test_a_subject_is_edited_before_its_closing_marks(subject, read):
+    tokens = tokenizer()
+    prompt = tokens.plain(f"Who made {subject} then?")
+    site = prompt.subject_token(len("Who made "), len(f"Who made {subject}"))
+    assert tokens.backend.decode(prompt.tokens[: site + 1]).endswith(f"Who made {read}")
+
+
 def test_there_is_one_bos_and_never_among_the_labels():
     tokens = tokenizer(bos=True, chat=True)
     for prompt in (tokens.plain("The capital is"), tokens.question("What is the capital?", "Be brief.")):

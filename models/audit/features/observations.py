@@ -104,7 +104,7 @@ def encode(lm: LanguageModel, query: Query) -> tuple[list[int], int]:
     prompt = posing.prompt(lm, query)
     span = find_phrase(query.prompt, query.subject or infer_subject(query.prompt) or "")
     cut = max(0, len(prompt.tokens) - lm.context)
-    return prompt.tokens[cut:], max(-1, prompt.token_at(span[1] - 1) - cut) if span else -1
+    return prompt.tokens[cut:], max(-1, prompt.subject_token(*span) - cut) if span else -1
 
 
 @torch.no_grad()

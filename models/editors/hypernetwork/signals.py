@@ -45,7 +45,7 @@ def _place(lm: LanguageModel, owner: int, fact: WrittenFact) -> _Placed:
     last, end = len(prompt.tokens) - 1, len(example.inputs)
     span = find_phrase(fact.prompt, fact.subject or "")
     # Never the very first token, whose key is like no other. Without a subject, the prompt's end stands in.
-    subject = min(max(1, prompt.token_at(span[1] - 1)), last) if span else last
+    subject = min(max(1, prompt.subject_token(*span)), last) if span else last
     # A chat's opening is the same for every fact, and says nothing about this one.
     everything = range(prompt.token_at(0) if prompt.chat else 0, end)
     return _Placed(

@@ -66,7 +66,7 @@ def gather_subjects(
             span = find_phrase(variant.prompt, fact.subject)
             if span is None or len(example.inputs) > lm.context:
                 continue
-            site, after = prompt.token_at(span[1] - 1), None
+            site, after = prompt.subject_token(*span), None
             # The very first token is attention's sink, with a key and a norm like no other. Writing there
             # wrecks the model, so this one wording is written at the next token, under a key of its own.
             if site == 0 and len(prompt.tokens) > 1:

@@ -293,9 +293,9 @@ def _row(lm: LanguageModel, role: Role, wording: Wording, name: str, fact: Writt
     labels = [] if fact is None else _labels(lm, fact, prompt)
     # The user's last words first, since a system prompt may name the subject too.
     span = find_phrase(prompt.text[prompt.offset :], name)
-    earlier = find_phrase(prompt.text, name)
-    end = span[1] if span else earlier and earlier[1] - prompt.offset
-    site = None if end is None else prompt.token_at(end - 1)
+    if span is None and (earlier := find_phrase(prompt.text, name)):
+        span = earlier[0] - prompt.offset, earlier[1] - prompt.offset
+    site = None if span is None else prompt.subject_token(*span)
     if site == 0:
         return Row(role, [*prompt.tokens, *labels], 1 if prompt.tokens[1:] else None, True, fact, labels)
     return Row(role, [*prompt.tokens, *labels], site, False, fact, labels, chat=prompt.chat)
