@@ -31,7 +31,7 @@ _MOST_DIRECTIONS = 48
 _AT_NAME, _COPIED = 0.38, 0.25
 # In standard deviations. A narrow model needs longer ones than those shares give.
 _LEAST_COPY = 5
-_ORDINARY_PER_DIMENSION = 10
+_ORDINARY_PER_DIMENSION = 5
 # One token in so many has its prediction looked at.
 _SCORED = 2
 _STAND_IN_RIDGE = 1.0

@@ -11,7 +11,7 @@ from factpatch.models.lm.model import LanguageModel
 from factpatch.models.lm.tree import Tree
 from factpatch.models.statistics.tags.discourse import Discourse, Part, Text
 
-_TEXTS_PER_DIMENSION, _CHATS_PER_DIMENSION = 0.85, 0.4
+_TEXTS_PER_DIMENSION, _CHATS_PER_DIMENSION = 0.42, 0.2
 _BATCH_TOKENS = 900
 _ORDINARY_WEIGHT = 0.02
 
