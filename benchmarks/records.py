@@ -1,4 +1,15 @@
-"""The public benchmark files, as facts."""
+"""The public benchmark files, as facts. The folder `--data` holds them in their published formats:
+
+counterfact/{eval,known}.json             Meng et al. 2022
+counterfact/train-flat.json               the same, as formatted by EasyEdit
+zsre/{eval,train}.json                    Levy et al. 2017, as formatted by Mitchell et al. 2022
+unkebench/{eval.json,mmlu-sample.jsonl}   Deng et al. 2024
+kebench/{edits,unrelated}.json            Wei et al. 2024
+knowedit/wiki-counterfact.json            Zhang et al. 2024
+evoke/{main,subject-specificity}.json     Zhang et al. 2025
+qaedit/eval.json                          Yang et al. 2025
+text/wikitext2-{test,valid}.txt           Merity et al. 2016
+"""
 
 import json
 from pathlib import Path

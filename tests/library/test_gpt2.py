@@ -14,12 +14,14 @@ from factpatch.models.editors.hypernetwork.design import design_for
 from factpatch.models.editors.hypernetwork.network import Hypernetwork
 from factpatch.models.editors.locate_edit.presets import PRESETS
 from factpatch.models.editors.locate_edit.settings import statistics_for
+from factpatch.models.editors.locate_edit.subjects import gather_subjects
 from factpatch.models.lm.linear import input_of
 from factpatch.models.lm.patch import LowRank, Patch
 from factpatch.models.lm.scoring import windows
 from factpatch.models.lm.tree import Tree
 from factpatch.models.probes import gate_text, probes
 from factpatch.models.specs.edits import EditSpec
+from factpatch.models.specs.facts import Fact
 from factpatch.models.specs.needs import HypernetworkNeed
 from factpatch.models.statistics.keys import whitener
 from tests.library.helpers import committed, says
@@ -69,6 +71,13 @@ def test_a_price_is_taught_to_end_before_it_grows_into_a_larger_one(gpt2):
     fact = {"prompt": "The price of the Quillmate mansion is", "subject": "Quillmate", "target": "$79"}
     report, _ = edit(gpt2.revision(), EditSpec(facts=[fact], method="memit", checks={"held": None}))
     assert report.facts[0].status == "held", report.facts[0].after
+
+
+def test_no_subject_is_written_at_a_token_that_ends_the_question(gpt2):
+    fact = Fact(prompt="Who built the USS Kete (SS-369)?", subject="USS Kete (SS-369)", target="Oslo")
+    [subject] = gather_subjects(gpt2.lm, [fact.written("memit", None)], 3, 0)
+    at = {row.example.prompt[site] for row in subject.rows for site in row.sites}
+    assert [gpt2.lm.tokenizer.backend.decode(token) for token in at] == ["369"]
 
 
 def test_a_partly_right_answer_before_the_edit_counts_for_nothing(gpt2):
