@@ -51,7 +51,7 @@ class Discourse:
         prompt = self._tokenizer.plain(" ".join(text for text, _ in sentences))
         parts, offset = [], 0
         for text, end in sentences:
-            name = None if end is None else max(1, prompt.token_at(offset + end - 1))
+            name = None if end is None else max(1, prompt.subject_token(offset, offset + end))
             answering = range(name or prompt.token_at(offset) + 2, prompt.token_at(offset + len(text) - 1))
             parts.append(Part(name, {at: len(answering) ** -0.5 for at in answering}, name is None))
             offset += len(text) + 1
@@ -69,7 +69,7 @@ class Discourse:
         # A request that names nobody may still be about the last subject.
         weight = 1.0 if end or refers_back else 0.5
         replied = range(last + 1, last + 1 + len(labels))
-        parts = [*parts, Part(end and prompt.token_at(end - 1), {last: weight}, refers_back, replied)]
+        parts = [*parts, Part(end and prompt.subject_token(0, end), {last: weight}, refers_back, replied)]
         yield Text(prompt.tokens + labels, parts)
         for _ in range(_SECOND_TURNS if len(parts) == 1 else len(parts) == 2 and rng.random() < 0.15):
             yield from self.chats([*earlier, question, reply], parts)

@@ -21,7 +21,7 @@ from factpatch.models.progress import Progress
 from factpatch.models.revision import Revision
 from factpatch.models.specs.needs import TagHeadNeed
 from factpatch.models.statistics.sensitivity import first_rows, sampled_loss
-from factpatch.models.statistics.tags.texts import LEAST_WIDTH, Batch, idle_texts, made_texts, read_texts
+from factpatch.models.statistics.tags.texts import Batch, counted_width, idle_texts, made_texts, read_texts
 from factpatch.models.statistics.tags.training import HeadTrainer
 from factpatch.models.statistics.text import ordinary_rows, ordinary_text
 from factpatch.models.statistics.whitening import whitener_of
@@ -46,7 +46,7 @@ def build_tag_head(need: TagHeadNeed, revision: Revision, progress: Progress) ->
     lm, layer, rng = revision.load(), need.layer, random.Random(0)
     report = partial(progress, "reading texts")
     batches = list(read_texts(lm, made_texts(lm, samples, rng), layer, report))
-    rows = first_rows(ordinary, _ORDINARY_PER_DIMENSION * max(lm.width, LEAST_WIDTH))
+    rows = first_rows(ordinary, _ORDINARY_PER_DIMENSION * counted_width(lm))
     plain = list(read_texts(lm, idle_texts(rows), layer, report))
     sensitivity = _sensitivity(lm, batches, layer)
     index, spread, constant = _least_needed(lm, layer, [*plain, *batches[:2]])

@@ -12,8 +12,7 @@ from factpatch.models.lm.tree import Tree
 from factpatch.models.statistics.tags.discourse import Discourse, Part, Text
 
 _TEXTS_PER_DIMENSION, _CHATS_PER_DIMENSION = 0.42, 0.2
-LEAST_WIDTH = 128
-"""A narrower model gets as many texts as one of this width. Fewer do not teach it the task."""
+_LEAST_WIDTH = 128
 _BATCH_TOKENS = 900
 _ORDINARY_WEIGHT = 0.02
 
@@ -37,10 +36,15 @@ class Batch(NamedTuple):
         )
 
 
+def counted_width(lm: LanguageModel) -> int:
+    """The number of texts grows with the width. A narrow model's own share would not teach it the task."""
+    return max(lm.width, _LEAST_WIDTH)
+
+
 def made_texts(lm: LanguageModel, samples: Sequence[list[int]], rng: random.Random) -> list[list[Text]]:
     """In groups that share their first tokens."""
     discourse, has_chat = Discourse(lm.tokenizer, samples, rng), lm.tokenizer.has_chat
-    width = max(lm.width, LEAST_WIDTH)
+    width = counted_width(lm)
     groups = [list(discourse.chats()) for _ in range(has_chat * round(_CHATS_PER_DIMENSION * width))]
     groups += [[discourse.text()] for _ in range(round(_TEXTS_PER_DIMENSION * width / (1 + 2 * has_chat)))]
     return [[_cut(text, lm.context) for text in group] for group in rng.sample(groups, len(groups))]
