@@ -75,7 +75,8 @@ def _mix(
     visible = read <= asking
     if sliding_window:
         visible &= read > asking - sliding_window
-    if groups == heads and softcap is None:
+    # On a CPU, the fused kernel takes twice as long for a single query.
+    if groups == heads and softcap is None and (queries > 1 or not q.is_cpu):
         return F.scaled_dot_product_attention(q, k, v, visible, scale=scaling)
     scores = (q * scaling).reshape(rows, groups, -1, size) @ k.transpose(2, 3)
     scores = scores.view(rows, heads, queries, keys).float()
