@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.visitor import PATIENCE, Visitor
 from tests.service.api import ok, result_of
-from tests.service.conftest import _no_outside_settings  # noqa: F401
+from tests.service.conftest import _no_outside_settings, _short_audits  # noqa: F401
 from tests.service.live import answering
 from tests.service.site import open_site
 from tests.tiny import save_tiny

@@ -9,19 +9,17 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from factpatch.models.editors.locate_edit.presets import PRESETS
-from factpatch.models.editors.registry import EDITORS
 from factpatch.models.lm.model import LanguageModel
 from factpatch.models.specs.options import AutoOptions, Options
 from factpatch.models.verify import gates
 from tests.docs.manual import PAGES, ROOT, commands, read
 from tests.service.api import result_of
-from tests.service.conftest import _no_outside_settings  # noqa: F401
+from tests.service.conftest import _no_outside_settings, _short_audits  # noqa: F401
 from tests.service.live import working
 from tests.service.site import open_site
 from tests.tiny import EASY_OPTIONS, save_tiny, tiny_model
@@ -51,13 +49,11 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def _suited_to_a_tiny_model():
-    """It has no perplexity to protect. A preset, as GPT-2 has, and short rehearsals save most of the time."""
+    """It has no perplexity to protect. A preset, as GPT-2 has, saves its calibration."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gates, "perplexity", lambda lm, text: 1.0)
         preset = {"memit": EASY_OPTIONS, "rome": EASY_OPTIONS | {"layers": [1]}}
         patch.setitem(PRESETS, LanguageModel(*tiny_model()).shape, preset)
-        for name, editor in EDITORS.items():
-            patch.setitem(EDITORS, name, replace(editor, rehearsal=replace(editor.rehearsal, edits=4)))
         yield
 
 

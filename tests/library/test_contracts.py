@@ -65,6 +65,14 @@ def makes_a_sound_patch(supplies, method, **changes):
     assert same_weights(lm, patched)
 
 
+# Editors that share most of their code take turns on the first families.
+_ALIKE = [("rome", "memit"), ("mend", "malmen"), ("lora", "finetune")]
+_FIRST_PAIRS = [
+    (family, method)
+    for turn, family in enumerate(FIRST_FAMILIES)
+    for method in EDITORS
+    if method not in [pair[turn % 2] for pair in _ALIKE]
+]
 # Each kind of editor meets the plain pass, and each kind of block meets an editor that it could trouble.
 _LATER_PAIRS = [
     ("gemma4_text", "memit"),
@@ -88,9 +96,7 @@ _UNDERTRAINED = {
 
 @pytest.mark.parametrize(
     ("architecture", "method"),
-    covering(
-        product([*ARCHITECTURES, *WRAPPED], EDITORS), [*product(FIRST_FAMILIES, EDITORS), *_LATER_PAIRS]
-    ),
+    covering(product([*ARCHITECTURES, *WRAPPED], EDITORS), [*_FIRST_PAIRS, *_LATER_PAIRS]),
 )
 def test_a_patch_raises_the_target_survives_saving_and_comes_off_exactly(architecture, method, request):
     if (architecture, method) in _UNDERTRAINED:

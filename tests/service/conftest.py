@@ -1,9 +1,12 @@
 import shutil
 import uuid
+from dataclasses import replace
 
 import pytest
 
 from factpatch.app.settings import PREFIX, Settings
+from factpatch.models.editors.registry import EDITORS
+from factpatch.models.probes import probes
 from tests.service import servers
 from tests.service.s3 import confine, dead_end
 from tests.service.site import open_site
@@ -18,6 +21,16 @@ def _no_outside_settings():
             patch.delenv(PREFIX + name.upper(), raising=False)
         patch.setenv(f"{PREFIX}PREPARE", "false")
         confine(patch, nowhere)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_audits():
+    """Rehearsals and controls are most of an audit's time. The library's tests have more of both."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, editor in EDITORS.items():
+            patch.setitem(EDITORS, name, replace(editor, rehearsal=replace(editor.rehearsal, edits=4)))
+        patch.setattr("factpatch.models.audit.controls.probes", lambda split: probes(split)[::4])
         yield
 
 

@@ -2,7 +2,6 @@ import io
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 from html.parser import HTMLParser
 from zipfile import ZipFile
 
@@ -11,7 +10,6 @@ import pytest
 from factpatch.app.schemas.keys import Access, Key
 from factpatch.app.store import keys
 from factpatch.app.store.tables import now
-from factpatch.models.editors.registry import EDITORS
 from tests.service.api import EASY_FLAGS, fact, ok, query, refused, result_of
 from tests.service.servers import FACTPATCH, process, until
 from tests.service.site import on_sqlite
@@ -46,14 +44,6 @@ class Report(HTMLParser):
 
 def sources(verdict):
     return [item["source"] for item in verdict["evidence"]]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _short_rehearsals():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, editor in EDITORS.items():
-            patch.setitem(EDITORS, name, replace(editor, rehearsal=replace(editor.rehearsal, edits=4)))
-        yield
 
 
 @pytest.fixture
