@@ -104,10 +104,11 @@ def _train(
         tensors |= fit(taught, summary, options.seed)
 
     tensors |= tested.where(tested.edited).seen.columns(HELD_OUT) | {"editors": owners[counted]}
-    usual = examples.where(testing & learned) if (counted & learned).any() else tested
+    rows = testing & learned if (counted & learned).any() else testing
+    usual = examples.where(rows)
     searching = TrainedDetectors(tensors, summary).with_search_costs(kinds, usual.where(~usual.edited).seen)
     tensors = searching.tensors | {
-        k: v for kind in kinds for k, v in fitted_scales(searching, kind, usual).items()
+        k: v for kind in kinds for k, v in fitted_scales(searching, kind, usual, owners[rows]).items()
     }
 
     mixes: dict[str, list[DetectorKind]] = {kind: [kind] for kind in kinds} | {"auto": alone}

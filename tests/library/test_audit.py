@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -395,13 +396,26 @@ def test_margins_and_weights_follow_the_scale_of_a_models_scores(base, detector_
     moved, still = examples.edited * torch.linspace(0.6, 0.9, len(examples.edited)), 0.0 * examples.edited
     measured = {"now": moved, "before": still + 0.1, "wording": still, "name": still}
     examples = examples._replace(seen=examples.seen._replace(measured={"shift": measured}))
-    usual = {name: float(own) for name, own in fitted_scales(trained, "shift", examples).items()}
+    one = torch.zeros(len(moved))
+    usual = {name: float(own) for name, own in fitted_scales(trained, "shift", examples, one).items()}
     tenfold = replace(shift.DETECTOR, score=lambda *given: 10 * shift.DETECTOR.score(*given))
     monkeypatch.setitem(DETECTORS, "shift", tenfold)
-    scaled = {name: float(own) for name, own in fitted_scales(trained, "shift", examples).items()}
+    scaled = {name: float(own) for name, own in fitted_scales(trained, "shift", examples, one).items()}
     assert 0 < usual["margin/shift"] == pytest.approx(scaled["margin/shift"] / 10)
     assert 0 < usual["weight/shift"] == pytest.approx(scaled["weight/shift"] * 10, rel=1e-3)
     assert {f"{what}/{kind}" for what in ("margin", "weight") for kind in DETECTORS} <= trained.tensors.keys()
+
+
+def test_an_editor_that_is_easy_to_see_does_not_lower_a_detectors_weight():
+    edited = torch.tensor([False] * 2 + [True] * 8)
+    examples, editors = Examples(None, edited, edited, edited), torch.tensor([0] * 8 + [1] * 2)
+
+    def weight(*last):
+        scores = torch.tensor([-1.0, 1, 9, 9, 9, 11, 11, 11, *last])
+        trained = SimpleNamespace(score=lambda *_: scores)
+        return float(fitted_scales(trained, "trace", examples, editors)["weight/trace"])
+
+    assert weight(99, 101) == weight(11, 13) == pytest.approx(12)
 
 
 def test_deed_shows_its_papers_vote_with_the_rates_of_its_errors(base, edited, detector_id):

@@ -44,11 +44,13 @@ def _attend(
     # A block in training is in float32, and the keys that it shares with another are not.
     k, v = k.to(q.dtype), v.to(q.dtype)
     groups, keys = k.shape[1:3]
-    fused = softcap is None and (groups == q.shape[1] or q.shape[2] * keys > _FUSED_FROM)
+    fused = softcap is None and _fused_is_faster(q, k)
     if fused and groups < q.shape[1]:
         # On CUDA, grouped heads with a mask would fall to the kernel that holds every score.
         k, v = (x.repeat_interleave(q.shape[1] // groups, 1) for x in (k, v))
-    mix = partial(_mix, k=k, v=v, scaling=scaling, sliding_window=sliding_window, softcap=softcap)
+    mix = partial(
+        _mix, k=k, v=v, scaling=scaling, sliding_window=sliding_window, softcap=softcap, fused=fused
+    )
     step = max(1, _MOST_SCORES // (k.shape[0] * keys))
     if fused and layout.from_start and keys <= (sliding_window or keys):
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scaling)
@@ -59,6 +61,13 @@ def _attend(
     return mixed.transpose(1, 2).flatten(0, 1).index_select(0, layout.slots)[None], None
 
 
+def _fused_is_faster(q: Tensor, k: Tensor) -> bool:
+    # On a CPU, it takes twice as long for a single query.
+    if q.is_cpu and q.shape[2] == 1:
+        return False
+    return k.shape[1] == q.shape[1] or q.shape[2] * k.shape[2] > _FUSED_FROM
+
+
 def _mix(
     q: Tensor,
     positions: Tensor,
@@ -67,6 +76,8 @@ def _mix(
     scaling: float,
     sliding_window: int | None,
     softcap: float | None,
+    *,
+    fused: bool,
 ) -> Tensor:
     """From [rows, heads, length, size] each, and the queries' positions, [rows, queries]."""
     rows, heads, queries, size = q.shape
@@ -75,8 +86,7 @@ def _mix(
     visible = read <= asking
     if sliding_window:
         visible &= read > asking - sliding_window
-    # On a CPU, the fused kernel takes twice as long for a single query.
-    if groups == heads and softcap is None and (queries > 1 or not q.is_cpu):
+    if fused:
         return F.scaled_dot_product_attention(q, k, v, visible, scale=scaling)
     scores = (q * scaling).reshape(rows, groups, -1, size) @ k.transpose(2, 3)
     scores = scores.view(rows, heads, queries, keys).float()
