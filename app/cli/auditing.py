@@ -38,7 +38,8 @@ from factpatch.app.schemas.scans import ScanRequest
 from factpatch.models.specs.audits import DETECTOR_NEEDS
 
 Reference = Annotated[
-    str | None, typer.Option(help="What to compare with. By default, an edited model's base.")
+    str | None,
+    typer.Option(help="What to compare with. By default, an edited model's base. An audit also takes none."),
 ]
 
 

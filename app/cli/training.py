@@ -31,8 +31,9 @@ def hypernetwork(
     with connect(url) as client:
         dataset = dataset_of(client, file, FileOptions(skip_bad_rows=skip))
         fields |= given(model=model, method=method, dataset=dataset, minutes=minutes)
-        result = follow(client, job := client.train_hypernetwork(HypernetworkRequest(**fields)))
-    sentence = f"Trained {job.id}. Edits with --method {method} now use it."
+        request = HypernetworkRequest(**fields)
+        result = follow(client, job := client.train_hypernetwork(request))
+    sentence = f"Trained {job.id}. Edits with --method {method} and the {request.profile} profile now use it."
     display.outcome(json, {"id": job.id, **dict(result)}, sentence)
 
 

@@ -171,6 +171,7 @@ def _edit(
             *reach_warnings(reach),
             *_warnings(spec, reports),
             *templated,
+            *(warning for w in writers for warning in w.editor.warnings(parent, w.options, w.settings)),
             *_departures(parent, writers),
         ],
         options={editor.name: settings.model_dump(mode="json") for editor, _, settings in writers},

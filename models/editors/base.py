@@ -63,6 +63,8 @@ class Editor:
     """From facts and options to what is held at its peak, beside the weights. A worker with less declines."""
     departures: Callable[[Revision, Any], list[str]] = lambda revision, settings: []
     """Where the settings of the `published` profile are not the paper's, each as a clause."""
+    warnings: Callable[[Revision, Any, Any], list[str]] = lambda revision, options, settings: []
+    """From options and settings to a sentence on each option that could not be followed."""
 
 
 def given(options: Options) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class MemitOptions(LocateEditOptions):
 
 class UnkeOptions(SearchOptions):
     layer: NonNegativeInt | None = None
-    """The block that is trained."""
+    """The block that is trained. By default a later one than the paper's, unless `form` is `single`."""
     form: Literal["chunked", "single"] | None = None
     """`single` is the paper's one vector at the question's end. `chunked` has one before each chunk."""
     chunk: Annotated[int, Field(ge=1)] | None = None
@@ -84,15 +84,16 @@ class UnkeOptions(SearchOptions):
     causal_weight: NonNegativeFloat | None = None
     """The weight of the key causal loss. 0 leaves it out."""
     preservation_samples: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """How many ordinary texts the block must treat as before."""
     rewordings: Annotated[int, Field(ge=0, le=64)] | None = None
     """How many roughened copies of each question the block also learns from."""
     questions: Annotated[int, Field(ge=0, le=256)] | None = None
-    """How many questions are made for each sentence of a passage. They are answered from that sentence on."""
+    """How many questions are made for each of up to 16 sentences, if a passage has several."""
 
 
 class HypernetworkOptions(Options):
     hypernetwork: Text | None = None
-    """The id of a trained hypernetwork. By default the newest for these weights, or a new one."""
+    """The id of a trained hypernetwork. By default the newest for these weights and profile, or a new one."""
     batch: Annotated[int, Field(ge=1, le=10_000)] = 512
     """How many facts go into one update. Further batches are written on top of it."""
     strength: PositiveFloat | None = None

@@ -69,6 +69,25 @@ def test_training_lowers_the_validation_loss_and_the_edit_holds(supplies, method
     assert edit(supplies.revision(), spec_of(supplies, need, [FRANCE], strength=1))[0].counts.held == 1
 
 
+@pytest.mark.parametrize(
+    ("profile", "in_training", "in_edit", "warned"),
+    [
+        ("default", False, True, True),
+        ("default", True, True, False),
+        ("default", True, False, False),
+        ("published", True, True, True),
+    ],
+)
+def test_an_edit_warns_of_a_corpus_that_its_network_does_not_protect(
+    supplies, profile, in_training, in_edit, warned
+):
+    corpus = supplies.add_text("The capital of Italy is Rome. You can visit the largest city in Japan. " * 40)
+    need = need_of(supplies, steps=1, profile=profile, corpus=corpus if in_training else None)
+    spec = spec_of(supplies, need, [FRANCE], corpus=corpus if in_edit else None)
+    report, _ = edit(supplies.revision(), spec)
+    assert any("corpus was not used" in warning for warning in report.warnings) == warned
+
+
 @pytest.mark.parametrize("profile", ["default", "published"])
 @pytest.mark.parametrize("method", ["mend", "malmen"])
 def test_the_network_starts_as_the_identity_and_still_has_a_gradient(supplies, method, profile):

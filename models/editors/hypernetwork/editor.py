@@ -50,6 +50,7 @@ def hypernetwork_editor(method: HypernetworkMethod, *, strength: float, rehearsa
         rehearsal=replace(rehearsal, untrained=partial(_untrained, method)),
         memory=partial(_memory, method),
         departures=_departures,
+        warnings=_warnings,
     )
 
 
@@ -107,8 +108,22 @@ def _resolve(
     )
 
 
+def _design(revision: Revision, settings: HypernetworkSettings) -> Design:
+    return Design(**_find(revision, settings.hypernetwork).summary["design"])
+
+
+def _warnings(revision: Revision, options: HypernetworkOptions, settings: HypernetworkSettings) -> list[str]:
+    statistics = _design(revision, settings).statistics
+    if options.corpus in (None, statistics and statistics.corpus):
+        return []
+    return [
+        "The corpus was not used: a hypernetwork protects only the corpus that it was trained with, "
+        "and only under the default profile."
+    ]
+
+
 def _departures(revision: Revision, settings: HypernetworkSettings) -> list[str]:
-    design = Design(**_find(revision, settings.hypernetwork).summary["design"])
+    design = _design(revision, settings)
     if design.statistics:
         return ["the hypernetwork has factpatch's design, since it was trained with the default profile"]
     found = [
@@ -126,7 +141,7 @@ def predict_patch(
 ) -> Patch:
     """A batch at a time, each on top of those before it."""
     artifact = _find(revision, settings.hypernetwork)
-    network = Hypernetwork(revision, Design(**artifact.summary["design"]), artifact.tensors)
+    network = Hypernetwork(revision, _design(revision, settings), artifact.tensors)
     patch = Patch()
     for start in range(0, len(facts), settings.batch):
         progress("predicting the update", start, len(facts))
