@@ -285,7 +285,8 @@ def _nearest(lm: LanguageModel, token: int, count: int) -> list[int]:
 
     likeness = likeness[: len(lm.tokenizer.backend)]
     nearest = likeness.topk(min(count + 6, len(likeness))).indices.tolist()
-    return [each for each in nearest if word(each) != word(token)][:count]
+    own = word(token)
+    return [each for each in nearest if word(each) != own][:count]
 
 
 def _row(lm: LanguageModel, role: Role, wording: Wording, name: str, fact: WrittenFact | None = None) -> Row:
