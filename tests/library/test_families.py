@@ -75,7 +75,9 @@ def test_logits_and_greedy_text_are_those_of_transformers(family):
     assert_as_transformers(lm, rows)
 
 
-@pytest.mark.parametrize("family", covering(set(ARCHITECTURES) - PLAIN, ["gpt2", "gemma2", "gemma4_text"]))
+@pytest.mark.parametrize(
+    "family", covering(sorted({*ARCHITECTURES} - PLAIN), ["gpt2", "gemma2", "gemma4_text"])
+)
 def test_a_model_that_packs_runs_on_the_plain_pass_too(family):
     assert_as_transformers(*random_model(family, forward="plain"))
 
