@@ -1,6 +1,7 @@
 """The choice of device and dtype, and batches that fit them."""
 
 import ctypes
+import itertools
 import math
 import platform
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from factpatch.models.specs.base import Refusal
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# In batches. Each leaves gaps in the heap that the next cannot use, but trimming costs page faults.
+_TRIM_EVERY = 4
 _DRIVERS = {"12": 525, "13": 580}
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -124,7 +127,10 @@ def in_batches(
     sizes = [size(item) for item in items]
     order = sorted(range(len(items)), key=sizes.__getitem__)
     results: dict[int, Result] = {}
+    batches = itertools.count(1)
     while (start := len(results)) < len(order):
+        if next(batches) % _TRIM_EVERY == 0:
+            return_free_memory()
         if report:
             report(start, len(order))
         batch: list[int] = []

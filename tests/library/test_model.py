@@ -1,3 +1,6 @@
+import platform
+
+import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -108,6 +111,21 @@ def test_a_batch_padded_to_its_longest_row_stays_within_twice_the_budget(sizes):
 def test_rows_of_like_length_fill_the_budget():
     counts = in_batches([8, 10, 12] * 100, lambda batch: [len(batch)] * len(batch), size=int, budget=3000)
     assert set(counts) == {300}
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is trimmed")
+def test_a_long_run_of_batches_gives_back_the_gaps_that_it_leaves_in_the_heap():
+    kept = []
+
+    def work(batch):
+        if not kept:
+            # 200 MB, in blocks too small to be mapped apart. Those that stay keep the heap from shrinking.
+            blocks = [b"x" * 50_000 for _ in range(4000)]
+            kept.extend(blocks[::-100])
+        return [psutil.Process().memory_info().rss]
+
+    first, *_, last = in_batches([1] * 8, work, size=int, budget=1)
+    assert first - last > 150e6
 
 
 def cache_sizes(lm, jobs, monkeypatch):
